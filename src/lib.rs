@@ -33,11 +33,13 @@ pub mod fuzz;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod jobs;
+mod log_sampler;
 mod model;
 #[cfg(feature = "processors")]
 pub mod processors;
 mod runtime;
 mod storage;
+mod watchdog;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use rustix::process::Signal;
 
 use crate::support::kafka::SHARED;
-use crate::support::process::{DOCFOLD, Running, Sandbox};
+use crate::support::process::{Running, Sandbox, docfold};
 use crate::workload::{PARTITIONS, Workload};
 
 pub const STREAMS: &str = "Kafka Streams";
@@ -58,7 +58,7 @@ impl Contender {
                 &workload.updates.to_string(),
             ])),
             _ => {
-                command = Command::new(DOCFOLD);
+                command = Command::new(docfold());
                 command.args([
                     "serve",
                     "--listen",

@@ -5,15 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use reqwest::header::LOCATION;
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 
 use super::Usage;
 use super::show::harmless;
-use crate::processors::describe;
+use crate::processors::{client_for, describe};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7070";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the longest wait that a command asks for.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REDIRECTS: usize = 3;
@@ -33,14 +32,13 @@ impl ClientSettings {
     pub fn connect(&self) -> anyhow::Result<Client> {
         let server = self.server.as_deref().unwrap_or(DEFAULT_SERVER).trim_end_matches('/');
         let base = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
-        Url::parse(&base).map_err(|error| Usage(format!("--server: {error}")))?;
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        let http = http
-            .tls_built_in_root_certs(base.starts_with("https"))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT);
-        Ok(Client { http: http.build()?, base, token: self.token.clone() })
+        let url = Url::parse(&base).map_err(|error| Usage(format!("--server: {error}")))?;
+        Ok(Client { http: http_client(&url)?, base, token: self.token.clone() })
     }
+}
+
+fn http_client(url: &Url) -> reqwest::Result<reqwest::Client> {
+    client_for(url).tls_built_in_root_certs(url.scheme() == "https").read_timeout(READ_TIMEOUT).build()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,15 +53,18 @@ pub(super) struct Client {
 
 impl Client {
     pub fn get(&self, path: &str) -> RequestBuilder {
-        self.request(Method::GET, format!("{}{path}", self.base))
+        self.authorize(self.http.get(format!("{}{path}", self.base)))
     }
 
     pub fn post(&self, path: &str) -> RequestBuilder {
-        self.request(Method::POST, format!("{}{path}", self.base))
+        self.authorize(self.http.post(format!("{}{path}", self.base)))
     }
 
-    fn request(&self, method: Method, url: String) -> RequestBuilder {
-        self.token.iter().fold(self.http.request(method, url), RequestBuilder::bearer_auth)
+    fn authorize(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
     /// Sends `request`, and turns a problem into an error. A redirect to a Url's owner is followed
@@ -77,7 +78,8 @@ impl Client {
             match location {
                 _ if status.is_success() => return Ok(response),
                 Some(owner) if status == StatusCode::TEMPORARY_REDIRECT => {
-                    request = self.request(Method::GET, owner.to_owned())
+                    let owner = Url::parse(owner).context("the owner's address is no URL")?;
+                    request = self.authorize(http_client(&owner)?.get(owner));
                 }
                 _ => {
                     let problem: Value = response.json().await.unwrap_or_default();
@@ -95,7 +97,7 @@ impl Client {
         Err(anyhow!("the instances do not agree yet on which of them owns it; try again"))
     }
 
-    /// As `send`, for bulk input that is safe to repeat: a full daemon slows it, and does not end it.
+    /// As `send`, for a request that is safe to repeat: a full daemon slows it, and does not end it.
     pub async fn send_patiently(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let mut told = false;
         loop {

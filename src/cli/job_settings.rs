@@ -44,6 +44,9 @@ pub(super) struct JobSettings {
     /// How long a finished job is kept
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration)]
     retention: Duration,
+    /// A job fails once the processor has failed on it this often with a 5xx or exit status 75
+    #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u32).range(1..))]
+    max_attempts: u32,
     /// A job fails at this many crashes
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
     max_crashes: u32,
@@ -97,6 +100,7 @@ impl JobSettings {
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let builder = Scheduler::builder()
             .retention(self.retention)
+            .max_attempts(self.max_attempts)
             .max_crashes(self.max_crashes)
             .max_unavailable(self.max_unavailable)
             .max_queued(self.max_queued_jobs)

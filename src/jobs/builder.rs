@@ -38,7 +38,7 @@ impl Default for SchedulerBuilder {
     fn default() -> Self {
         Self {
             processor: None,
-            policy: Policy { max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000 },
+            policy: Policy { max_attempts: 8, max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000 },
             retention: Duration::from_secs(7 * 86_400),
             default_timeout: None,
             max_payload_bytes: 16 << 20,
@@ -51,6 +51,12 @@ impl SchedulerBuilder {
     /// Runs jobs on `threads` threads, from 1 to 1024. Without this, it only accepts and answers.
     pub fn processor(self, processor: impl Processor, threads: usize) -> Self {
         Self { processor: Some((Arc::new(processor), threads)), ..self }
+    }
+
+    /// A job fails at this many [transient](super::ProcessError::transient) failures. The default is 8.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.policy.max_attempts = attempts;
+        self
     }
 
     /// A job fails at this many crashes. The default is 3.
@@ -97,8 +103,10 @@ impl SchedulerBuilder {
         if self.processor.as_ref().is_some_and(|(_, threads)| !(1..=MAX_THREADS).contains(threads)) {
             return Err(Error::Invalid(format!("threads must be from 1 to {MAX_THREADS}")));
         }
-        if self.policy.max_crashes == 0 || self.policy.max_unavailable == 0 {
-            return Err(Error::Invalid("max-crashes and max-unavailable must be at least 1".into()));
+        if [self.policy.max_attempts, self.policy.max_crashes, self.policy.max_unavailable].contains(&0) {
+            return Err(Error::Invalid(
+                "max-attempts, max-crashes and max-unavailable must be at least 1".into(),
+            ));
         }
         let (ledger, retention) = match storage.ledger() {
             Some(native) => (native, Some(self.retention)),

@@ -8,7 +8,9 @@ use actix::{Message, Recipient};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::model::Id;
+use crate::error::excerpt;
+use crate::log_sampler::LogSampler;
+use crate::model::{Id, Job, JobState};
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -25,6 +27,7 @@ pub(crate) struct Events {
     /// Keeps a burst of submissions down to one notice.
     announced: AtomicBool,
     waiters: Mutex<HashMap<Id, watch::Sender<()>>>,
+    failures: LogSampler,
 }
 
 impl Events {
@@ -51,6 +54,14 @@ impl Events {
 
     pub fn finished(&self, id: Id) {
         self.waiters.lock().get(&id).inspect(|waiters| waiters.send_replace(()));
+    }
+
+    /// Logs `job` if it has failed. The node that stored the failure calls this, once.
+    pub fn log_failure(&self, job: &Job) {
+        if job.status == JobState::Failed && self.failures.admits("failures of jobs") {
+            let error = excerpt(job.error.as_deref().unwrap_or_default());
+            tracing::warn!(job = %job.id, attempts = job.attempts, %error, "a job has failed");
+        }
     }
 
     /// Makes every waiter look again, as after a failure.

@@ -21,6 +21,7 @@ use crate::model::{
     Accepted, Filter, FindOperator, Id, Intent, Job, JobRecord, JobState, NewJob, Status, milliseconds,
 };
 use crate::runtime::Runtime;
+use crate::watchdog::Watchdog;
 
 /// The bound on submissions that are on their way to the storage. More of them wait.
 const SUBMITTING_BYTES: usize = 64 << 20;
@@ -45,6 +46,7 @@ struct Inner {
     max_payload_bytes: usize,
     max_result_bytes: usize,
     max_queued: u64,
+    watchdog: Watchdog,
 }
 
 impl Scheduler {
@@ -82,6 +84,7 @@ impl Scheduler {
             max_payload_bytes,
             max_result_bytes,
             max_queued,
+            watchdog: Watchdog::default(),
         }))
     }
 
@@ -250,8 +253,20 @@ impl Scheduler {
         if self.room().await? > 0 { Ok(()) } else { Err(rules::backlog_full(self.0.max_queued)) }
     }
 
+    /// Asks the storage whether it takes jobs. The question goes on, under the watchdog, even if the
+    /// caller gives up. A shared storage is not watched, since no restart of ours would mend it.
     pub(crate) async fn health(&self) -> Result<()> {
-        self.ledger().health().await
+        let step = (!self.is_shared()).then(|| self.0.watchdog.watch("storing jobs"));
+        let ledger = self.0.ledger.clone();
+        let ask = async move {
+            let _step = step;
+            ledger.0.health().await
+        };
+        self.0.runtime.detach(ask).await
+    }
+
+    pub(crate) fn watchdog(&self) -> &Watchdog {
+        &self.0.watchdog
     }
 
     pub(crate) fn is_shared(&self) -> bool {

@@ -97,6 +97,7 @@ pub(crate) struct Claim {
     pub id: Id,
     pub payload: Bytes,
     pub attempt: u32,
+    pub setbacks: u32,
     pub timeout: Option<Duration>,
     pub ticket: Ticket,
 }
@@ -108,7 +109,12 @@ pub(crate) struct Demand {
     pub now: usize,
     /// For workers that will be idle in a moment. A ledger may ignore it.
     pub spare: usize,
+    /// Set during an outage. The ledger then looks at the first [`PROBE_WINDOW`] jobs that may start,
+    /// and picks those with the fewest setbacks, which must be no more than this.
+    pub most_setbacks: Option<u32>,
 }
+
+pub(crate) const PROBE_WINDOW: usize = 512;
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {

@@ -64,7 +64,19 @@ impl<E: Display> From<E> for ProcessError {
 }
 
 impl ProcessError {
-    /// The input is not to blame. The worker is freed, and the job waits again with a growing delay.
+    /// The processor failed on this input, and may not the next time. This job alone waits, with a
+    /// growing delay, and fails at [`max_attempts`](super::SchedulerBuilder::max_attempts).
+    pub fn transient(reason: impl Display) -> Self {
+        Self(Verdict::Faulted(reason.to_string(), None))
+    }
+
+    /// As [`transient`](Self::transient), with a delay of at least `delay`.
+    pub fn transient_for(reason: impl Display, delay: Duration) -> Self {
+        Self(Verdict::Faulted(reason.to_string(), Some(delay)))
+    }
+
+    /// The processor can take no input at all. The job waits again with a growing delay, and the other
+    /// jobs are held back until one gets through.
     pub fn unavailable(reason: impl Display) -> Self {
         Self(Verdict::Unavailable(reason.to_string(), None))
     }

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::error::{Error, Result};
-use crate::model::{Accepted, Id, Intent, Job, JobState, KeyState, NewJob, milliseconds};
+use crate::error::{Error, Result, excerpt};
+use crate::model::{Accepted, Digest, Id, Intent, Job, JobState, KeyState, NewJob, milliseconds};
 
 const MAX_ERROR_BYTES: usize = 4096;
 const FIRST_RETRY_MS: u64 = 200;
+const FIRST_RETRY_AFTER_FAULT_MS: u64 = 500;
 const LONGEST_RETRY_MS: u64 = 60_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
+    pub max_attempts: u32,
     pub max_crashes: u32,
     pub max_unavailable: u32,
     pub max_queued: u64,
@@ -21,8 +23,12 @@ pub(crate) struct Policy {
 
 impl Policy {
     /// That of a storage with no scheduler.
-    pub const UNLIMITED: Self =
-        Self { max_crashes: u32::MAX, max_unavailable: u32::MAX, max_queued: u64::MAX };
+    pub const UNLIMITED: Self = Self {
+        max_attempts: u32::MAX,
+        max_crashes: u32::MAX,
+        max_unavailable: u32::MAX,
+        max_queued: u64::MAX,
+    };
 }
 
 /// How an attempt ended.
@@ -31,7 +37,9 @@ pub(crate) enum Verdict {
     Succeeded(Bytes),
     Failed(String),
     Cancelled,
-    /// With the delay that the processor asked for.
+    /// The processor failed on this job, and may not the next time. With the delay that it asked for.
+    Faulted(String, Option<Duration>),
+    /// The processor takes no job at all. With the delay that it asked for.
     Unavailable(String, Option<Duration>),
     /// The processor died, and the scheduler lived to see it.
     Crashed(String),
@@ -160,6 +168,15 @@ pub(crate) fn settle(mut job: Job, verdict: &Verdict, latest: Option<Id>, policy
         Verdict::Failed(error) => return finish(job, JobState::Failed, Some(error), now),
         Verdict::Cancelled => return finish(job, JobState::Cancelled, None, now),
         Verdict::Released => (job.error.take(), None),
+        Verdict::Faulted(reason, asked) => {
+            job.faults = job.faults.saturating_add(1);
+            if job.faults >= policy.max_attempts {
+                let error = format!("it failed {} times (max-attempts): {reason}", job.faults);
+                return finish(job, JobState::Failed, Some(&error), now);
+            }
+            let delay = jittered(backoff(FIRST_RETRY_AFTER_FAULT_MS, job.faults), &job);
+            (Some(reason.clone()), Some(asked.map_or(0, milliseconds).max(delay)))
+        }
         Verdict::Unavailable(reason, asked) => {
             job.deferrals = job.deferrals.saturating_add(1);
             if job.deferrals >= policy.max_unavailable {
@@ -169,10 +186,10 @@ pub(crate) fn settle(mut job: Job, verdict: &Verdict, latest: Option<Id>, policy
                 );
                 return finish(job, JobState::Failed, Some(&error), now);
             }
-            let backoff = (FIRST_RETRY_MS << (job.deferrals - 1).min(20)).min(LONGEST_RETRY_MS);
+            let delay = backoff(FIRST_RETRY_MS, job.deferrals);
             (
                 Some(format!("the processor is unavailable: {reason}")),
-                Some(asked.map_or(0, milliseconds).max(backoff)),
+                Some(asked.map_or(0, milliseconds).max(delay)),
             )
         }
         Verdict::Crashed(_) | Verdict::Lost => {
@@ -197,6 +214,23 @@ pub(crate) fn settle(mut job: Job, verdict: &Verdict, latest: Option<Id>, policy
     }
 }
 
+/// The delay after the `count`-th setback, in milliseconds.
+fn backoff(first: u64, count: u32) -> u64 {
+    (first << (count - 1).min(20)).min(LONGEST_RETRY_MS)
+}
+
+/// From half of `delay` to all of it, so that jobs that failed together do not return together.
+fn jittered(delay: u64, job: &Job) -> u64 {
+    let chance = Digest::of([&job.id.as_bytes()[..], &job.faults.to_le_bytes()].concat()).short();
+    delay - u64::from(chance) % (delay / 2)
+}
+
+/// Fails a finished job whose result or error its storage will not take. Nobody has seen it finish.
+pub(crate) fn refuse_outcome(job: Job, refusal: &Error, now: u64) -> Job {
+    let error = format!("the storage refuses its outcome: {}", excerpt(&refusal.to_string()));
+    finish(job, JobState::Failed, Some(&error), now)
+}
+
 fn finish(job: Job, status: JobState, error: Option<&str>, now: u64) -> Job {
     Job { status, error: error.map(storable), run_at: None, finished_at: Some(now), ..job }
 }
@@ -214,7 +248,7 @@ mod tests {
     use super::*;
     use crate::model::Digest;
 
-    const POLICY: Policy = Policy { max_crashes: 3, max_unavailable: 4, max_queued: 9 };
+    const POLICY: Policy = Policy { max_attempts: 5, max_crashes: 3, max_unavailable: 4, max_queued: 9 };
 
     fn attempt(job: Job, verdict: &Verdict, policy: &Policy) -> Job {
         settle(start(job, 1), verdict, None, policy, 2)
@@ -236,6 +270,15 @@ mod tests {
     fn a_processor_that_crashes_by_itself_holds_up_no_other_job() {
         let crash = |job| attempt(job, &Verdict::Crashed("signal".into()), &POLICY);
         assert!(!runs_alone(&crash(crash(Job::default())), &POLICY));
+    }
+
+    #[test]
+    fn jobs_that_fail_together_return_apart() {
+        let fault = Verdict::Faulted("500".into(), None);
+        let due =
+            |number| attempt(Job { id: Id::from_u128(number), ..Job::default() }, &fault, &POLICY).run_at;
+        let times: std::collections::BTreeSet<u64> = (0..50).filter_map(due).collect();
+        assert!(times.len() > 40 && times.iter().all(|time| (252..=502).contains(time)), "{times:?}");
     }
 
     #[test]
@@ -270,6 +313,7 @@ mod tests {
             Verdict::Cancelled,
             Verdict::Unavailable("down".into(), None),
             Verdict::Unavailable("down".into(), Some(Duration::MAX)),
+            Verdict::Faulted("500".into(), None),
             Verdict::Crashed("signal".into()),
             Verdict::Lost,
             Verdict::Released,
@@ -290,7 +334,7 @@ mod tests {
                 }
                 job = next;
                 prop_assert_eq!(job.status.is_finished(), job.finished_at.is_some());
-                prop_assert!(job.status.is_finished() || (job.losses < 3 && job.crashes - job.losses < 3 && job.deferrals < 4 && job.status == JobState::Queued));
+                prop_assert!(job.status.is_finished() || (job.losses < 3 && job.crashes - job.losses < 3 && job.deferrals < 4 && job.faults < 5 && job.status == JobState::Queued));
             }
         }
     }

@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::events::{Events, Notice};
 use super::ledger::{Claim, Claims, Ledger, Stats};
-use super::pace::Pace;
+use super::pace::{Attempt, Pace};
 use super::processor::JobContext;
 use super::rules::Verdict;
 use super::worker::{Returned, Run};
@@ -36,6 +36,8 @@ pub(super) struct Drain(pub Duration, pub oneshot::Sender<usize>);
 pub(super) struct Complete(pub Stats);
 
 struct Running {
+    setbacks: u32,
+    started: Instant,
     cancellation: CancellationToken,
     timer: Option<SpawnHandle>,
     /// Cancels if the scheduler is dropped.
@@ -152,7 +154,11 @@ impl SchedulerActor {
         self.alarm.replace((time, timer)).inspect(|(_, later)| _ = context.cancel_future(*later));
     }
 
-    fn start(&mut self, Claim { id, payload, attempt, timeout, .. }: Claim, context: &mut Context<Self>) {
+    fn start(
+        &mut self,
+        Claim { id, payload, attempt, setbacks, timeout, .. }: Claim,
+        context: &mut Context<Self>,
+    ) {
         let timer = timeout.or(self.setup.default_timeout).map(|timeout| {
             context.run_later(timeout, move |actor, _| {
                 // The ledger hears of it first, so the cancelled processor's answer comes too late.
@@ -167,8 +173,9 @@ impl SchedulerActor {
             cancellation: cancellation.clone(),
             max_result_bytes: self.setup.max_result_bytes,
         };
-        self.running.insert(id, Running { _guard: cancellation.clone().drop_guard(), cancellation, timer });
-        self.pace.started(Instant::now());
+        let (started, _guard) = (Instant::now(), cancellation.clone().drop_guard());
+        self.running.insert(id, Running { setbacks, started, cancellation, timer, _guard });
+        self.pace.started(started);
         if let Some(workers) = &self.setup.workers {
             workers.do_send(Run { payload, context: job, reply: context.address().recipient() });
         }
@@ -239,13 +246,18 @@ impl Handler<Returned> for SchedulerActor {
 
     fn handle(&mut self, Returned { id, verdict, took }: Returned, context: &mut Context<Self>) {
         self.processed += 1;
-        if let Verdict::Unavailable(reason, _) = &verdict {
-            if self.pace.unavailable(reason, Instant::now()) {
+        let Some(&Running { setbacks, started, .. }) = self.running.get(&id) else { return };
+        let was_in_outage = self.pace.outage().is_some();
+        let verdict = self.pace.observe(&Attempt { id, setbacks, started, took }, verdict, Instant::now());
+        match (was_in_outage, self.pace.outage()) {
+            (false, Some(reason)) => {
                 tracing::warn!("the processor is unavailable, so jobs are held back: {}", excerpt(reason));
             }
+            (true, None) => tracing::info!("the processor is available again"),
+            _ => {}
+        }
+        if self.pace.outage().is_some() {
             self.release_window(context);
-        } else if self.pace.answered(took) {
-            tracing::info!("the processor is available again");
         }
         self.conclude(id, verdict, context);
         self.advance(context);
@@ -287,6 +299,6 @@ impl Handler<Complete> for SchedulerActor {
 
     fn handle(&mut self, Complete(stats): Complete, _: &mut Context<Self>) -> Self::Result {
         let (threads, busy, processed) = (self.setup.threads, self.running.len(), self.processed);
-        Ok(Stats { threads, busy, processed, unavailable: self.pace.outage(), ..stats })
+        Ok(Stats { threads, busy, processed, unavailable: self.pace.outage().map(str::to_owned), ..stats })
     }
 }

@@ -128,6 +128,15 @@ pub struct Job {
     pub(crate) revision: u64,
     /// Of what the job is about, for telling whether a newer version needs a job at all.
     pub(crate) fingerprint: Option<Digest>,
+    /// The attempts that ended in a transient failure of its own.
+    pub(crate) faults: u32,
+}
+
+impl Job {
+    /// The attempts in which the processor failed on it, or was unavailable for it.
+    pub(crate) fn setbacks(&self) -> u32 {
+        self.faults.saturating_add(self.deferrals)
+    }
 }
 
 impl Searchable for Job {

@@ -38,6 +38,20 @@ impl Limits {
         Self { fetch_times, ..self }
     }
 
+    /// These limits together with `other`. Where both set one, the stricter holds.
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        let default = Self::default();
+        let size = |ours: usize, theirs: usize, default: usize| {
+            [ours, theirs].into_iter().filter(|size| *size != default).min().unwrap_or(default)
+        };
+        let (ours, theirs) = (&self.fetch_times, &other.fetch_times);
+        Self {
+            url_bytes: size(self.url_bytes, other.url_bytes, default.url_bytes),
+            record_bytes: size(self.record_bytes, other.record_bytes, default.record_bytes),
+            fetch_times: *ours.start().max(theirs.start())..=*ours.end().min(theirs.end()),
+        }
+    }
+
     /// Says why `update` would be rejected, if it would.
     pub fn check(&self, update: &Document) -> Result<()> {
         if update.url.is_empty() {

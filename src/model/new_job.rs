@@ -111,7 +111,7 @@ impl Job {
         }
         let times = [self.run_at, self.started_at, self.finished_at, Some(self.created_at), Some(self.rank)];
         if times.into_iter().flatten().any(|time| time > 1 << 53)
-            || self.attempts.max(self.crashes).max(self.losses).max(self.deferrals) > 1 << 30
+            || self.attempts.max(self.crashes).max(self.losses).max(self.deferrals).max(self.faults) > 1 << 30
         {
             return invalid("one of the job's times or counts is out of range".into());
         }

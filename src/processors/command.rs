@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -15,6 +14,10 @@ use super::process_tree::ProcessTree;
 use crate::error::{Error, Result};
 use crate::jobs::{JobContext, ProcessError, Processor};
 
+/// `EX_TEMPFAIL` of sysexits.h.
+const TRY_AGAIN: i32 = 75;
+/// What a shell or a container exits with when its child gets SIGKILL, as for lack of memory.
+const CHILD_KILLED: i32 = 137;
 const STDERR_TAIL: usize = 2048;
 const READ_SIZE: u64 = 1 << 20;
 /// An exit and a cancellation wake no `poll`, so it waits ever longer between these bounds.
@@ -26,8 +29,9 @@ const LONGEST_WAIT: Duration = Duration::from_millis(20);
 /// | The command | The job |
 /// |---|---|
 /// | exits with 0 | succeeds |
+/// | exits with 75 | waits and runs again, up to the limit on attempts |
 /// | exits with anything else | fails, with the tail of standard error |
-/// | dies of a signal that we did not send | has crashed, and runs again |
+/// | dies of a signal that we did not send, or exits with 137 | has crashed, and runs again |
 /// | cannot be started | waits, as the processor is unavailable |
 ///
 /// It gets `DOCFOLD_JOB_ID` and `DOCFOLD_JOB_ATTEMPT`, and no other `DOCFOLD_` variable. When the
@@ -111,11 +115,13 @@ impl CommandProcessor {
             tree.kill_strays();
         }
         let tail = String::from_utf8_lossy(&pipes.errors).trim().to_owned();
-        Ok(match status.signal() {
-            _ if status.success() => Ok(pipes.output),
-            Some(_) => Err(ProcessError::crashed(format!("{status}\n{tail}").trim_end())),
-            None if tail.is_empty() => Err(status.into()),
-            None => Err(tail.into()),
+        let report = format!("{status}\n{tail}");
+        Ok(match status.code() {
+            Some(0) => Ok(pipes.output),
+            None | Some(CHILD_KILLED) => Err(ProcessError::crashed(report.trim_end())),
+            Some(TRY_AGAIN) => Err(ProcessError::transient(report.trim_end())),
+            Some(_) if tail.is_empty() => Err(status.into()),
+            Some(_) => Err(tail.into()),
         })
     }
 }

@@ -96,14 +96,14 @@ impl JobStore {
     }
 
     pub fn job(&self, id: Id) -> Result<Option<Job>> {
-        self.entry(id)?.map(|entry| record::decode(&self.read(id, &entry.job)?)).transpose()
+        self.entry(id)?.map(|entry| self.read_job(id, &entry)).transpose()
     }
 
     pub fn record(&self, id: Id) -> Result<Option<JobRecord>> {
         let Some(entry) = self.entry(id)? else { return Ok(None) };
-        let result = entry.result.map(|result| self.read(id, &result)).transpose()?;
+        let result = entry.result.as_ref().map(|result| self.read(id, result)).transpose()?;
         Ok(Some(JobRecord {
-            job: record::decode(&self.read(id, &entry.job)?)?,
+            job: self.read_job(id, &entry)?,
             payload: self.read(id, &entry.payload)?,
             result,
         }))
@@ -153,6 +153,8 @@ impl JobStore {
         let job = write(entry.job.other_slot(), &record::encode(new)?)?;
         if let Some(result) = result {
             entry.result = Some(write(RESULT_SLOTS, result)?);
+        } else if old.status == JobState::Succeeded && new.status != JobState::Succeeded {
+            self.obsolete.extend(entry.result.take().map(|body| (id, Some(body))));
         }
         if let replaced @ Body::Chunked { .. } = std::mem::replace(&mut entry.job, job) {
             self.obsolete.push((id, Some(replaced)));
@@ -282,6 +284,14 @@ impl JobStore {
 
     fn entry(&self, id: Id) -> Result<Option<Entry>> {
         self.get(&key(b'j', id))
+    }
+
+    /// A job that was stored before it had `faults` ends without that field, and a zero byte reads as
+    /// none. Where the field is there, the extra byte is not read.
+    fn read_job(&self, id: Id, entry: &Entry) -> Result<Job> {
+        let mut bytes = entry.job.read(&*self.kv, || key(b'b', id))?;
+        bytes.push(0);
+        record::decode(&bytes)
     }
 
     fn read(&self, id: Id, body: &Body) -> Result<Bytes> {

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod deployments;
 mod failures;
 mod nodes;
 mod setup;
@@ -13,6 +14,15 @@ mod one_node {
 
     crate::scheduler_suite!(POSTGRES.database());
     crate::scheduler_suite!(POSTGRES.database(); finished_jobs_expire_and_free_their_keys);
+
+    #[tokio::test]
+    async fn a_job_that_is_finished_through_the_storage_wakes_its_waiters() {
+        let storage = POSTGRES.database().with_lease(30).await;
+        crate::support::scheduler_suite::a_job_that_is_finished_through_the_storage_wakes_its_waiters(
+            storage,
+        )
+        .await;
+    }
 
     #[tokio::test]
     async fn the_storage_conforms() {

@@ -30,7 +30,7 @@ async fn a_wrong_password_encoding_or_format_is_named() {
     let message = refusal(&url.replace("test-secret", "wrong-secret")).await;
     assert!(message.contains("password authentication failed") && !message.contains("secret"), "{message}");
     PostgresJobs::connect(&url).await.unwrap();
-    execute(&url, "INSERT INTO docfold_migrations VALUES (2)").unwrap();
+    execute(&url, "INSERT INTO docfold_migrations VALUES (99)").unwrap();
     assert!(refusal(&url).await.contains("upgrade docfold"));
     execute(&url, "CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0").unwrap();
     assert!(refusal(&format!("{}/latin", url.rsplit_once('/').unwrap().0)).await.contains("LATIN1"));

@@ -1,5 +1,6 @@
 //! The command and HTTP processors.
 
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use docfold::jobs::{Id, MemoryStorage, NewJob, Processor, Scheduler, Status};
 use docfold::processors::{CommandProcessor, HttpProcessor};
 
+use crate::support::daemon::Daemon;
 use crate::support::jobs::succeeded;
-use crate::support::process::{Sandbox, is_alive};
+use crate::support::process::{Running, Sandbox, docfold, is_alive};
+use crate::support::web::Web;
 use crate::support::{eventually, free_ports};
 
 async fn start(processor: impl Processor) -> Scheduler {
@@ -58,6 +61,18 @@ async fn a_command_killed_by_a_signal_runs_again() {
     let scheduler = shell("[ $DOCFOLD_JOB_ATTEMPT = 2 ] || kill -9 $$; printf $DOCFOLD_JOB_ID").await;
     let id = scheduler.queue("").await.unwrap();
     assert_eq!(scheduler.wait(id).await, succeeded(&id.to_string()));
+}
+
+#[tokio::test]
+async fn exit_75_is_tried_again_and_exit_137_is_a_crash() {
+    for (status, error) in
+        [(75, "it failed 2 times (max-attempts)"), (137, "it crashed 3 times (max-crashes)")]
+    {
+        let processor = CommandProcessor::new("sh").args(["-c", &format!("exit {status}")]);
+        let builder = Scheduler::builder().processor(processor, 1).max_attempts(2);
+        let scheduler = builder.start(MemoryStorage::new()).await.unwrap();
+        assert_eq!(run(&scheduler, "").await, Status::Failed(format!("{error}: exit status: {status}")));
+    }
 }
 
 #[tokio::test]
@@ -125,4 +140,68 @@ async fn a_service_decides_by_its_status() {
     for passing in ["408", "429", "500", "503"] {
         assert_eq!(run(&scheduler, passing).await, Status::Succeeded("first: false".into()));
     }
+}
+
+/// Starts a service that answers with the status that the payload names, or drops the connection.
+fn unreliable_service() -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = Vec::new();
+            BufReader::new(&stream).read_until(b'!', &mut request).unwrap();
+            let request = String::from_utf8(request).unwrap();
+            if let Ok(status) = request.rsplit('\n').next().unwrap().trim_end_matches('!').parse::<u16>() {
+                write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+                    .unwrap();
+            }
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn each_fault_of_a_service_is_the_jobs_or_the_processors() {
+    let url = unreliable_service();
+    let of_the_job = ["500", "501", "507", "dropped"].map(|answer| (answer, "(max-attempts)"));
+    let of_the_processor =
+        ["302", "408", "429", "502", "503", "504"].map(|answer| (answer, "(max-unavailable)"));
+    for (answer, limit) in of_the_job.into_iter().chain(of_the_processor) {
+        let builder = Scheduler::builder().processor(HttpProcessor::new(&url).await.unwrap(), 1);
+        let scheduler = builder.max_attempts(1).max_unavailable(1).start(MemoryStorage::new()).await.unwrap();
+        let status = run(&scheduler, format!("{answer}!")).await;
+        assert!(matches!(&status, Status::Failed(error) if error.contains(limit)), "{answer}: {status:?}");
+    }
+}
+
+#[test]
+fn final_failures_are_logged_and_a_flood_of_them_is_sampled() {
+    let mut daemon = Daemon::started("-- false");
+    let web = daemon.web();
+    let ids: Vec<String> = (0..60).map(|_| web.submit("", "")).collect();
+    web.await_jobs("failed", 60);
+    daemon.logs("further failures of jobs");
+    let log = daemon.log();
+    assert!(log.contains(&ids[0]) && log.contains("exit status: 1"));
+    assert!(log.matches("a job has failed").count() < 60);
+}
+
+#[test]
+#[ignore = "needs a PID namespace"]
+fn as_process_1_the_daemon_leaves_no_zombie() {
+    let sandbox = Sandbox::new();
+    let [port] = free_ports();
+    let serve = format!("serve --listen 127.0.0.1:{port} -- sh -c");
+    let mut unshare = std::process::Command::new("unshare");
+    unshare.args(["-rpf", "--mount-proc", "--kill-child", &docfold()]).args(serve.split(' '));
+    let outer =
+        Running::start(unshare.arg("sleep 999 & sleep 999 & echo done").current_dir(sandbox.path("")));
+    let web = Web::new(format!("http://127.0.0.1:{port}"));
+    eventually("it is ready", || web.is_ready().then_some(()));
+    for _ in 0..20 {
+        assert_eq!(web.result(&web.submit("", "")), "done\n");
+    }
+    let children = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    let daemon = children(&outer.0.id().to_string());
+    eventually("its orphans are collected", || children(daemon.trim()).is_empty().then_some(()));
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use docfold::jobs::{
-    Field, FieldValue, FindOperator, Id, JobRecord, MemoryStorage, NewJob, Scheduler, Searchable, SledJobs,
-    SledStorage, Storage,
+    Field, FieldValue, FindOperator, Id, JobRecord, JobState, MemoryStorage, NewJob, Scheduler, Searchable,
+    SledJobs, SledStorage, Status, Storage,
 };
 use docfold::{Error, Result, async_trait};
 
+use crate::support::PATIENCE;
 use crate::support::jobs::{Gate, Place, conforms, echo, find, succeeded};
 
 impl Place for tempfile::TempDir {
@@ -27,7 +28,8 @@ struct Plain {
 #[async_trait]
 impl Storage<JobRecord> for Plain {
     async fn store(&self, value: JobRecord, id: Option<Id>) -> Result<Id> {
-        if self.down.load(SeqCst) || value.payload == "never" {
+        let outcome = value.result.as_deref().or(value.job.error.as_deref().map(str::as_bytes));
+        if self.down.load(SeqCst) || value.payload == "never" || outcome == Some(b"unstorable") {
             return Err(Error::Storage("down".into()));
         }
         self.records.store(serde_json::from_slice(&serde_json::to_vec(&value).unwrap()).unwrap(), id).await
@@ -79,6 +81,32 @@ async fn a_plain_storage_that_fails_for_a_while_yields_no_id_and_loses_no_result
     assert_eq!(storage.get(id).await.unwrap().unwrap().result.unwrap(), "kept");
     assert!(scheduler.queue("never").await.is_err());
     scheduler.queue("one refusal holds up no other job").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_outcome_that_a_plain_storage_always_refuses_fails_its_job_and_stops_no_other() {
+    let processor =
+        |payload: &[u8]| if payload == b"error" { Err("unstorable") } else { Ok(payload.to_vec()) };
+    let storage = Plain::default();
+    let scheduler = Scheduler::new(processor, 2, storage.clone()).await.unwrap();
+    for payload in ["unstorable", "error"].repeat(20) {
+        let (refused, other) = tokio::try_join!(scheduler.queue(payload), scheduler.queue("other")).unwrap();
+        let status = tokio::time::timeout(PATIENCE, scheduler.wait(refused)).await.unwrap();
+        assert!(
+            matches!(&status, Ok(Some(Status::Failed(error))) if error.contains("storage refuses")),
+            "{status:?}"
+        );
+        assert_eq!(storage.get(refused).await.unwrap().unwrap().job.status, JobState::Failed);
+        assert_eq!(scheduler.wait(other).await, succeeded("other"));
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_is_finished_through_sled_wakes_its_waiters() {
+    let directory = tempfile::tempdir().unwrap();
+    let storage = SledJobs::open(&directory).await.unwrap();
+    crate::support::scheduler_suite::a_job_that_is_finished_through_the_storage_wakes_its_waiters(storage)
+        .await;
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::new);
 
 pub struct Postgres {
     process: Option<Tethered>,
-    port: u16,
+    pub port: u16,
     /// Under the temporary directory, which a server that must not be root can reach.
     pub directory: PathBuf,
 }

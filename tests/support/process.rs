@@ -5,7 +5,10 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-pub const DOCFOLD: &str = env!("CARGO_BIN_EXE_docfold");
+/// The binary under test. `DOCFOLD_TEST_BINARY` names another, such as an optimised or an older one.
+pub fn docfold() -> String {
+    std::env::var("DOCFOLD_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_docfold").into())
+}
 
 pub struct Sandbox(tempfile::TempDir);
 
@@ -59,13 +62,17 @@ impl Sandbox {
     /// Runs a shell script here, with the binary in `$docfold`.
     pub fn shell(&self, script: &str) -> Finished {
         let mut shell = Command::new("sh");
-        shell.args(["-c", script]).current_dir(&self.0).env("docfold", DOCFOLD).env("TMPDIR", self.0.path());
+        shell
+            .args(["-c", script])
+            .current_dir(&self.0)
+            .env("docfold", docfold())
+            .env("TMPDIR", self.0.path());
         Finished::of(&mut shell)
     }
 
     /// `docfold` with `arguments`, which are split at white space.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(DOCFOLD);
+        let mut command = Command::new(docfold());
         command
             .args(arguments.split_whitespace())
             .current_dir(&self.0)

@@ -1,10 +1,13 @@
 //! The scheduler's promises, checked against every storage.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use docfold::Error;
-use docfold::jobs::{Id, JobState, NewJob, ProcessError, Scheduler, Status, with_context};
+use docfold::jobs::{
+    Id, JobRecord, JobState, NewJob, ProcessError, Scheduler, Status, Storage, with_context,
+};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
@@ -24,6 +27,9 @@ macro_rules! scheduler_suite {
             an_idempotency_key_names_one_job,
             versions_of_a_key_replace_each_other_and_never_overlap,
             an_outage_fails_no_job_and_a_hopeless_job_blocks_none,
+            a_good_job_does_not_wait_behind_bad_payloads,
+            faults_of_every_job_are_an_outage_and_cost_no_attempts,
+            an_outage_is_probed_with_the_job_that_has_failed_least,
             a_crashing_processor_is_tried_three_times,
             a_drain_hands_back_what_misses_its_deadline,
             limits_are_named,
@@ -226,6 +232,87 @@ pub async fn an_outage_fails_no_job_and_a_hopeless_job_blocks_none(place: impl P
         matches!(scheduler.wait(hopeless).await, Ok(Some(Status::Failed(error))) if error.contains("unavailable 3 times"))
     );
     assert_eq!(scheduler.stats().await.unwrap().unavailable.unwrap(), "down");
+}
+
+pub async fn a_good_job_does_not_wait_behind_bad_payloads(place: impl Place) {
+    let processor = with_context(|payload, _| match payload {
+        b"bad" => Err(ProcessError::transient("500")),
+        _ => Ok(Vec::new()),
+    });
+    let builder = Scheduler::builder().processor(processor, 1).max_attempts(2);
+    let scheduler = builder.start(place.open().await).await.unwrap();
+    scheduler.pause().await.unwrap();
+    // Were each of these to cost one probe of an outage, the test would run out of time.
+    let bad = try_join_all((0..60).map(|_| scheduler.queue("bad"))).await.unwrap();
+    let good = scheduler.queue("good").await.unwrap();
+    scheduler.resume().await.unwrap();
+    assert_eq!(scheduler.wait(good).await, succeeded(""));
+    for id in bad {
+        let failed = Status::Failed("it failed 2 times (max-attempts): 500".into());
+        assert_eq!(scheduler.wait(id).await, Ok(Some(failed)));
+    }
+    assert_eq!(scheduler.stats().await.unwrap().unavailable, None);
+}
+
+pub async fn faults_of_every_job_are_an_outage_and_cost_no_attempts(place: impl Place) {
+    let broken = Arc::new(AtomicBool::new(true));
+    let is_broken = broken.clone();
+    let processor = with_context(move |_, _| match is_broken.load(SeqCst) {
+        true => Err(ProcessError::transient("500")),
+        false => Ok(Vec::new()),
+    });
+    let builder = Scheduler::builder().processor(processor, 2).max_attempts(2);
+    let scheduler = builder.start(place.open().await).await.unwrap();
+    scheduler.pause().await.unwrap();
+    let ids = try_join_all((0..6).map(|_| scheduler.queue(""))).await.unwrap();
+    scheduler.resume().await.unwrap();
+    // By then several jobs have had as many attempts as would fail them.
+    while scheduler.stats().await.is_ok_and(|stats| stats.processed < 10 && stats.failed == 0) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert_eq!(scheduler.stats().await.unwrap().unavailable.as_deref(), Some("500"));
+    broken.store(false, SeqCst);
+    for id in ids {
+        assert_eq!(scheduler.wait(id).await, succeeded(""));
+    }
+}
+
+pub async fn an_outage_is_probed_with_the_job_that_has_failed_least(place: impl Place) {
+    let processor = with_context(|payload, _| match payload {
+        b"hopeless" => Err(ProcessError::unavailable("down")),
+        _ => Ok(Vec::new()),
+    });
+    let scheduler = Scheduler::new(processor, 1, place.open().await).await.unwrap();
+    let hopeless = scheduler.submit(NewJob::new("hopeless").priority(1)).await.unwrap().id;
+    let job = async || scheduler.job(hopeless).await.unwrap().unwrap();
+    while job().await.error.is_none() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    // Once its delay is over, it is first in the queue again.
+    scheduler.pause().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let attempts = job().await.attempts;
+    let untried = scheduler.queue("untried").await.unwrap();
+    scheduler.resume().await.unwrap();
+    scheduler.wait(untried).await.unwrap();
+    let (untried, hopeless) = (scheduler.job(untried).await.unwrap().unwrap(), job().await);
+    assert!(hopeless.attempts == attempts || hopeless.started_at >= untried.started_at, "{hopeless:?}");
+}
+
+/// For storages that a scheduler shares with other callers.
+pub async fn a_job_that_is_finished_through_the_storage_wakes_its_waiters(
+    storage: impl Storage<JobRecord> + Clone,
+) {
+    let scheduler = Scheduler::builder().start(storage.clone()).await.unwrap();
+    let id = scheduler.queue("").await.unwrap();
+    let finish = async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let mut record = storage.get(id).await.unwrap().unwrap();
+        (record.job.status, record.result) = (JobState::Succeeded, Some("by hand".into()));
+        storage.store(record, Some(id)).await.unwrap();
+    };
+    let (waited, ()) = tokio::join!(tokio::time::timeout(super::PATIENCE, scheduler.wait(id)), finish);
+    assert_eq!(waited, Ok(succeeded("by hand")));
 }
 
 pub async fn a_crashing_processor_is_tried_three_times(place: impl Place) {

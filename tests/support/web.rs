@@ -100,6 +100,19 @@ impl Web {
         response.text().unwrap()
     }
 
+    /// Waits until `path` answers 503 with `reason`.
+    #[track_caller]
+    pub fn await_refusal(&self, path: &str, reason: &str) {
+        eventually(&format!("{path} says {reason:?}"), || {
+            let answer = self.get(path).send().unwrap();
+            (answer.status() == 503 && answer.text().unwrap().contains(reason)).then_some(())
+        });
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.get("/readyz").send().is_ok_and(|answer| answer.status() == 200)
+    }
+
     pub fn stats(&self) -> Value {
         json(self.get("/v1/stats"), 200)
     }

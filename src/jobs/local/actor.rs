@@ -13,6 +13,7 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::book::{Book, Changes};
+use super::mirror::{Refusal, write_through};
 use crate::error::{Error, Result, catch_panic};
 use crate::jobs::events::Events;
 use crate::jobs::ledger::attached_twice;
@@ -27,14 +28,21 @@ const MIRROR_RETRY: Duration = Duration::from_millis(500);
 pub(super) enum Wait {
     /// Every change so far. It fails if the next attempt to store them does.
     Once,
-    /// As `Once`, but only for changes to this job.
+    /// As `Once`, for an answer that shows jobs. If a job's outcome has to be replaced before it is
+    /// stored, the answer is `Error::RolledBack`, and the caller asks again.
+    Reading,
+    /// As `Reading`, but only for changes to this job.
     For(Id),
     /// Its own changes, however many attempts they take.
     IfChanged,
 }
 
-/// With the job that a plain storage refused, if that was the cause.
-type SyncFailure = (Error, Option<Id>);
+enum SyncFailure {
+    /// The book's own store has failed.
+    Store(Error),
+    Mirror(Refusal),
+}
+
 type Answer = Box<dyn FnOnce(Result<()>) + Send>;
 type Work = Box<dyn FnOnce(Result<&mut Book>) -> (Option<Error>, Answer) + Send>;
 
@@ -119,13 +127,12 @@ impl StorageActor {
     fn sync(&mut self) -> Result<LocalBoxFuture<'static, Result<(), SyncFailure>>> {
         self.book.flush()?;
         let Some(mirror) = self.mirror.clone() else {
-            return Ok(Box::pin(blocking(self.book.store.syncer()).map_err(|error| (error, None))));
+            return Ok(Box::pin(blocking(self.book.store.syncer()).map_err(SyncFailure::Store)));
         };
         let records = self.book.changed_records()?;
         Ok(Box::pin(async move {
             for record in records {
-                let id = record.job.id;
-                mirror.store(record, Some(id)).await.map_err(|error| (error, Some(id)))?;
+                write_through(&*mirror, record).await.map_err(SyncFailure::Mirror)?;
             }
             Ok(())
         }))
@@ -137,28 +144,45 @@ impl StorageActor {
             Ok(()) => {
                 answers.into_iter().for_each(|(_, answer)| answer(Ok(())));
                 if let Some(events) = &self.events {
+                    changes.failed.iter().for_each(|job| events.log_failure(job));
                     changes.finished.into_iter().for_each(|id| events.finished(id));
                     changes.interrupted.into_iter().for_each(|id| events.interrupt(id));
                 }
                 self.queue_commit(context);
             }
-            Err((error, Some(refused))) => {
-                tracing::warn!("cannot store jobs, and will try again: {error}");
-                let (patient, others): (Vec<_>, _) = answers
-                    .into_iter()
-                    .chain(self.waiting.drain(..))
-                    .partition(|(wait, _)| *wait == Wait::IfChanged);
-                others.into_iter().for_each(|(_, answer)| answer(Err(error.clone())));
-                self.waiting.extend(patient);
+            Err(SyncFailure::Mirror(refusal)) => {
+                self.waiting.splice(..0, answers);
                 self.book.changes.absorb(changes);
-                self.commit_queued = true;
-                context.notify_later(Commit, MIRROR_RETRY);
-                self.book.withdraw(refused).unwrap_or_else(|error| self.fail(error));
+                if let Err(error) = self.refused(refusal, context) {
+                    self.fail(error);
+                }
             }
-            Err((error, None)) => {
+            Err(SyncFailure::Store(error)) => {
                 self.waiting.extend(answers);
                 self.fail(error);
             }
+        }
+    }
+
+    /// Takes out what a plain storage has refused, if it can, and stores the changes again.
+    fn refused(&mut self, refusal: Refusal, context: &mut Context<Self>) -> Result<()> {
+        let Refusal { id, error, of_the_outcome } = refusal;
+        if of_the_outcome && self.book.refuse_outcome(id, &error)? {
+            let shows_jobs = |wait| matches!(wait, Wait::Reading | Wait::For(_));
+            self.answer_where(shows_jobs, &Error::RolledBack);
+            self.queue_commit(context);
+            return Ok(());
+        }
+        tracing::warn!("cannot store jobs, and will try again: {error}");
+        self.answer_where(|wait| wait != Wait::IfChanged, &error);
+        self.commit_queued = true;
+        context.notify_later(Commit, MIRROR_RETRY);
+        self.book.withdraw(id)
+    }
+
+    fn answer_where(&mut self, wanted: impl Fn(Wait) -> bool, error: &Error) {
+        for (_, answer) in self.waiting.extract_if(.., |(wait, _)| wanted(*wait)) {
+            answer(Err(error.clone()));
         }
     }
 
@@ -281,7 +305,7 @@ mod tests {
         let (ledger, begun, end) = gated().await;
         end.send(Ok(())).and_then(|()| end.send(Ok(()))).unwrap();
         let id = ledger.submit(new_job()).await.unwrap().id;
-        ledger.claim(Demand { now: 1, spare: 0 }).await.unwrap().jobs[0].ticket.start();
+        ledger.claim(Demand { now: 1, ..Demand::default() }).await.unwrap().jobs[0].ticket.start();
         assert_eq!(ledger.job(id, false).await.unwrap().unwrap().0.status, JobState::Running);
         drop(ledger.settle(id, Verdict::Failed("bad".into())));
         begun.iter().nth(2);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::jobs::clock;
-use crate::jobs::ledger::{Claim, Claims, Demand, Ticket};
+use crate::jobs::ledger::{Claim, Claims, Demand, PROBE_WINDOW, Ticket};
 use crate::jobs::rules::{self, Admission, Policy, Verdict};
 use crate::model::{Accepted, Id, Job, JobRecord, JobState, KeyState, NewJob, milliseconds};
 use crate::storage::JobStore;
@@ -26,6 +26,7 @@ pub(super) struct Changes {
     pub touched: HashSet<Id>,
     pub submitted: Vec<Submission>,
     pub finished: Vec<Id>,
+    pub failed: Vec<Job>,
     pub interrupted: Vec<Id>,
 }
 
@@ -42,6 +43,7 @@ impl Changes {
         self.touched.extend(other.touched);
         self.submitted.extend(other.submitted);
         self.finished.extend(other.finished);
+        self.failed.extend(other.failed);
         self.interrupted.extend(other.interrupted);
     }
 
@@ -151,6 +153,9 @@ impl Book {
             record.job.rank = self.next_rank();
         }
         self.store.totals.last_rank = self.store.totals.last_rank.max(record.job.rank);
+        if record.job.status.is_finished() {
+            self.changes.finished.push(record.job.id);
+        }
         self.restore(record).map(|()| true)
     }
 
@@ -194,9 +199,8 @@ impl Book {
             .filter(|held| held.ticket.started_at().is_none())
             .map(|held| held.bytes)
             .sum();
-        // Each reserved job can hide two entries: its own, and that of the next job of its key.
         let wanted = demand.now + demand.spare;
-        for id in self.store.ready(wanted + self.reserved.len() + self.held.len())? {
+        for id in self.candidates(demand)? {
             if self.reserved.contains_key(&id) {
                 continue;
             }
@@ -217,16 +221,31 @@ impl Book {
             bytes += payload.len();
             self.lowest_reserved = self.lowest_reserved.min(job.priority);
             self.held.extend(job.key.clone());
-            let attempt = job.attempts.saturating_add(1);
+            let (attempt, setbacks) = (job.attempts.saturating_add(1), job.setbacks());
             self.reserved
                 .insert(id, Reservation { ticket: ticket.clone(), job, bytes: payload.len(), alone });
             self.reservation_changed(id);
-            claims.jobs.push(Claim { id, payload, attempt, timeout, ticket });
+            claims.jobs.push(Claim { id, payload, attempt, setbacks, timeout, ticket });
             if alone {
                 break;
             }
         }
         Ok(claims)
+    }
+
+    /// The jobs to consider for a claim, in order.
+    fn candidates(&self, demand: Demand) -> Result<Vec<Id>> {
+        // Each reserved job can hide two entries: its own, and that of the next job of its key.
+        let hidden = self.reserved.len() + self.held.len();
+        let Some(most_setbacks) = demand.most_setbacks else {
+            return self.store.ready(demand.now + demand.spare + hidden);
+        };
+        let mut jobs = Vec::new();
+        for id in self.store.ready(PROBE_WINDOW + hidden)? {
+            jobs.extend(self.store.job(id)?.filter(|job| job.setbacks() <= most_setbacks));
+        }
+        jobs.sort_by_key(Job::setbacks);
+        Ok(jobs.iter().map(|job| job.id).collect())
     }
 
     /// Lets the jobs whose time has come start, and returns how long it is until the next.
@@ -264,7 +283,7 @@ impl Book {
     fn conclude(&mut self, stored: &Job, seen: Job, verdict: &Verdict) -> Result<()> {
         let latest = self.key_state(stored)?.map(|key| key.latest);
         let mut job = rules::settle(seen, verdict, latest, &self.policy, clock::now());
-        if job.deferrals > stored.deferrals {
+        if job.setbacks() > stored.setbacks() {
             // To the back, so that a job for which the processor never answers blocks no other.
             job.rank = self.next_rank();
         }
@@ -317,6 +336,9 @@ impl Book {
         self.store.update(old, &new, result)?;
         self.changes.touch(new.id);
         self.changes.finished.extend(new.status.is_finished().then_some(new.id));
+        if new.status == JobState::Failed {
+            self.changes.failed.push(new.clone());
+        }
         self.offer(&new);
         if let Some(reservation) = self.reserved.get_mut(&new.id) {
             reservation.job = new;

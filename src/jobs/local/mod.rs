@@ -21,7 +21,7 @@ use super::events::Events;
 use super::ledger::{Claims, Demand, Ledger, Page, Pending, Stats};
 use super::rules::{Policy, Verdict};
 use super::storage::Storage;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob};
 use crate::runtime::{Runtime, start_ordered};
 use crate::storage::JobStore;
@@ -54,10 +54,35 @@ impl LocalLedger {
         wait: Wait,
         work: impl FnOnce(&mut Book) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let (reply, answer) = oneshot::channel();
-        self.actor.do_send(Operation::new(wait, work, reply));
-        Box::pin(async { answer.await? })
+        send(&self.actor, wait, work)
     }
+
+    /// As `run`, for work that is safe to repeat, and whose answer shows jobs.
+    fn read<T: Send + 'static>(
+        &self,
+        wait: Wait,
+        work: impl FnOnce(&mut Book) -> Result<T> + Clone + Send + 'static,
+    ) -> Pending<T> {
+        let (actor, mut answer) = (self.actor.clone(), self.run(wait, work.clone()));
+        Box::pin(async move {
+            loop {
+                match answer.await {
+                    Err(Error::RolledBack) => answer = send(&actor, wait, work.clone()),
+                    result => return result,
+                }
+            }
+        })
+    }
+}
+
+fn send<T: Send + 'static>(
+    actor: &Addr<StorageActor>,
+    wait: Wait,
+    work: impl FnOnce(&mut Book) -> Result<T> + Send + 'static,
+) -> Pending<T> {
+    let (reply, answer) = oneshot::channel();
+    actor.do_send(Operation::new(wait, work, reply));
+    Box::pin(async { answer.await? })
 }
 
 #[async_trait]
@@ -80,27 +105,27 @@ impl Ledger for LocalLedger {
     }
 
     fn end(&self, id: Id, verdict: Verdict) -> Pending<Option<Job>> {
-        self.run(Wait::Once, move |book| book.end(id, &verdict))
+        self.read(Wait::Reading, move |book| book.end(id, &verdict))
     }
 
     async fn job(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>> {
-        self.run(Wait::For(id), move |book| book.job_and_result(id, wanted)).await
+        self.read(Wait::For(id), move |book| book.job_and_result(id, wanted)).await
     }
 
     async fn record(&self, id: Id) -> Result<Option<JobRecord>> {
-        self.run(Wait::For(id), move |book| book.record(id)).await
+        self.read(Wait::For(id), move |book| book.record(id)).await
     }
 
     async fn latest(&self, key: String) -> Result<Option<Job>> {
-        self.run(Wait::Once, move |book| book.latest(&key)).await
+        self.read(Wait::Reading, move |book| book.latest(&key)).await
     }
 
     async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page> {
-        self.run(Wait::Once, move |book| book.list(&filter, before, limit)).await
+        self.read(Wait::Reading, move |book| book.list(&filter, before, limit)).await
     }
 
     async fn stats(&self) -> Result<Stats> {
-        self.run(Wait::Once, |book| book.stats()).await
+        self.read(Wait::Reading, |book| book.stats()).await
     }
 
     async fn set_paused(&self, paused: bool) -> Result<()> {

@@ -237,8 +237,9 @@ impl Intake {
         rows::insert(connection, &self.added).await?;
         let keys: Vec<_> = self.keys.iter().filter(|(name, _)| self.changed_keys.contains(name)).collect();
         rows::set_keys(connection, &keys).await?;
-        Notices { available: !self.added.is_empty(), finished: self.superseded, ..Notices::default() }
-            .send(connection)
-            .await
+        let mut finished = self.superseded;
+        let added = self.added.iter().map(|(record, _)| &record.job);
+        finished.extend(added.filter(|job| job.status.is_finished()).map(|job| job.id));
+        Notices { available: !self.added.is_empty(), finished, ..Notices::default() }.send(connection).await
     }
 }

@@ -12,7 +12,7 @@ use super::connection::Database;
 use super::intake::{self, Arrival};
 use super::node::Node;
 use super::work::{self, Authority, Change, Request};
-use super::{notices, queries, upkeep};
+use super::{migrations, notices, queries, upkeep};
 use crate::error::Result;
 use crate::jobs::events::Events;
 use crate::jobs::ledger::{Claims, Demand, Ledger, Page, Pending, Stats};
@@ -37,7 +37,8 @@ impl PostgresLedger {
         let ((intake, arrivals), (work, requests)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (shared, tasks) = (node.clone(), database.clone());
         let (runtime, ()) = Runtime::start("job-database", async move |_| {
-            tasks.migrate().await?;
+            tasks.connector.refuse_transaction_pooling().await?;
+            migrations::migrate(&tasks).await?;
             actix::spawn(intake::run(tasks.dedicated()?, shared.clone(), arrivals));
             actix::spawn(work::run(tasks.dedicated()?, shared, requests));
             Ok(())
@@ -92,7 +93,7 @@ impl Ledger for PostgresLedger {
             return Box::pin(async { Ok(Claims::default()) });
         }
         let (reply, answer) = oneshot::channel();
-        let _ = self.work.send(Request::Claim(demand.now, reply));
+        let _ = self.work.send(Request::Claim(demand, reply));
         Box::pin(async { answer.await? })
     }
 
@@ -169,7 +170,8 @@ impl Ledger for PostgresLedger {
 
     async fn health(&self) -> Result<()> {
         let probe = self.probe.clone();
-        self.read(async move |_| probe.with(async |connection| connection.run("SELECT").await).await).await
+        self.read(async move |_| probe.with(async |connection| connection.verify_writable().await).await)
+            .await
     }
 
     fn is_shared(&self) -> bool {

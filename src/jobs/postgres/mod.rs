@@ -4,14 +4,18 @@
 //! Two tasks do that in batches: one takes new jobs in, and the other claims and settles.
 
 mod connection;
+mod connector;
+mod error;
 mod intake;
 mod ledger;
+mod migrations;
 mod node;
 mod notices;
 mod queries;
 mod rows;
 mod tls;
 mod upkeep;
+mod url;
 mod work;
 
 use std::sync::Arc;
@@ -69,8 +73,8 @@ impl PostgresJobsBuilder {
         Self { lease }
     }
 
-    /// Connects one node, and creates or migrates the tables. `url` may have `sslmode` and
-    /// `sslrootcert`. Unlike libpq, it checks the host name whenever it checks the certificate.
+    /// Connects one node, and creates or migrates the tables. `url` is read as libpq reads it, with
+    /// several hosts and the `ssl*` parameters. `docs/postgres.md` lists the differences.
     pub async fn connect(self, url: &str) -> Result<PostgresJobs> {
         Ok(PostgresJobs(NativeLedger(Arc::new(
             PostgresLedger::start(self.database(url)?, self.lease).await?,
@@ -80,7 +84,10 @@ impl PostgresJobsBuilder {
     /// Connects, and changes nothing. It needs a tokio runtime.
     #[cfg(feature = "cli")]
     pub(crate) async fn check(self, url: &str) -> Result<()> {
-        self.database(url)?.check().await
+        let database = self.database(url)?;
+        database.connector.refuse_transaction_pooling().await?;
+        database.with(migrations::version).await?;
+        database.with(async |connection| connection.verify_writable().await).await
     }
 
     fn database(&self, url: &str) -> Result<Database> {

@@ -3,9 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use tokio_postgres::AsyncMessage;
-
 use super::connection::{Connection, Database};
 use crate::error::Result;
 use crate::jobs::events::Events;
@@ -57,24 +54,15 @@ fn deliver(notice: &str, events: &Events) {
 
 pub(super) async fn listen(database: Database, events: Arc<Events>) {
     loop {
-        if let Ok((client, mut connection)) = database.config.connect(database.tls.clone()).await {
-            let mut messages = stream::poll_fn(|context| connection.poll_message(context));
-            let receive = async {
-                while let Some(Ok(message)) = messages.next().await {
-                    if let AsyncMessage::Notification(notification) = message {
-                        deliver(notification.payload(), &events);
-                    }
-                }
-            };
-            let subscribe = async {
-                if client.batch_execute("LISTEN docfold").await.is_ok() {
-                    // Whatever happened before now has gone unheard.
-                    events.available();
-                    events.wake_all();
-                    std::future::pending::<()>().await;
-                }
-            };
-            tokio::select! { () = receive => {}, () = subscribe => {} }
+        if let Ok(mut session) = database.connector.connect().await
+            && session.client.batch_execute("LISTEN docfold").await.is_ok()
+        {
+            // Whatever happened before now has gone unheard.
+            events.available();
+            events.wake_all();
+            while let Some(notice) = session.notifications.recv().await {
+                deliver(&notice, &events);
+            }
         }
         tokio::time::sleep(RECONNECT).await;
     }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, Json};
 
-use super::connection::{Connection, failed};
+use super::connection::Connection;
+use super::error::failed;
 use crate::error::Result;
 use crate::model::{Digest, Id, Job, JobRecord, KeyState};
 
@@ -15,12 +16,12 @@ macro_rules! columns {
     () => {
         "j.id, j.status, j.priority, j.rank, j.attempts, j.crashes, j.losses, j.deferrals, j.error, j.created_at, j.run_at, \
          j.started_at, j.finished_at, j.timeout_ms, j.key, j.version, j.revision, j.fingerprint, j.successor, \
-         j.idempotency_key, j.labels, j.lease, j.lease_until"
+         j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults"
     };
 }
 pub(super) use columns;
 
-pub(super) const EXTRA: usize = 23;
+pub(super) const EXTRA: usize = 24;
 
 #[derive(Clone)]
 pub(super) struct Leased {
@@ -74,6 +75,7 @@ pub(super) fn read(row: &Row) -> Result<Leased> {
         successor: get(row, 18)?,
         idempotency_key: text(19)?,
         labels: get::<Json<_>>(row, 20)?.0,
+        faults: count(23)?,
     };
     Ok(Leased { job, lease: get(row, 21)?, lease_until: time(row, 22)? })
 }
@@ -115,10 +117,11 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
     }
     let sql = "INSERT INTO docfold_jobs (id, status, priority, rank, attempts, crashes, losses, deferrals, error, created_at, run_at, \
             started_at, finished_at, timeout_ms, key, key_hash, version, revision, fingerprint, successor, idempotency_key, \
-            idempotency_hash, labels, payload, result) \
+            idempotency_hash, labels, payload, result, faults) \
         SELECT * FROM unnest($1::uuid[], $2::text[], $3::int[], $4::bigint[], $5::int[], $6::int[], $7::int[], $8::int[], \
             $9::text[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bytea[], $16::bytea[], \
-            $17::bigint[], $18::bigint[], $19::bytea[], $20::uuid[], $21::bytea[], $22::bytea[], $23::jsonb[], $24::bytea[], $25::bytea[])";
+            $17::bigint[], $18::bigint[], $19::bytea[], $20::uuid[], $21::bytea[], $22::bytea[], $23::jsonb[], $24::bytea[], $25::bytea[], \
+            $26::int[])";
     let jobs: Vec<&Job> = records.iter().map(|(record, _)| &record.job).collect();
     connection
         .query(
@@ -149,6 +152,7 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
                 column!(jobs, |job| Json(&job.labels)),
                 column!(records, |(record, _)| &record.payload[..]),
                 column!(records, |(record, _)| record.result.as_deref()),
+                column!(jobs, |job| job.faults.cast_signed()),
             ],
         )
         .await
@@ -156,7 +160,7 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
 }
 
 /// Writes what can change of locked jobs, each with its result if it has just succeeded. A job
-/// that was deferred goes to the back.
+/// that has had a setback goes to the back.
 pub(super) async fn update(connection: &Connection, changed: &[(&Leased, Option<&[u8]>)]) -> Result<()> {
     if changed.is_empty() {
         return Ok(());
@@ -164,12 +168,12 @@ pub(super) async fn update(connection: &Connection, changed: &[(&Leased, Option<
     let sql = "UPDATE docfold_jobs j SET status = n.status, attempts = n.attempts, crashes = n.crashes, losses = n.losses, \
             deferrals = n.deferrals, error = n.error, run_at = n.run_at, started_at = n.started_at, finished_at = n.finished_at, \
             successor = n.successor, result = coalesce(n.result, j.result), lease = n.lease, \
-            lease_until = n.lease_until, \
-            rank = CASE WHEN n.deferrals > j.deferrals THEN nextval('docfold_ranks') ELSE j.rank END \
+            lease_until = n.lease_until, faults = n.faults, \
+            rank = CASE WHEN n.deferrals > j.deferrals OR n.faults > j.faults THEN nextval('docfold_ranks') ELSE j.rank END \
         FROM unnest($1::uuid[], $2::text[], $3::int[], $4::int[], $5::int[], $6::int[], $7::text[], $8::bigint[], $9::bigint[], \
-            $10::bigint[], $11::uuid[], $12::bytea[], $13::uuid[], $14::bigint[]) \
+            $10::bigint[], $11::uuid[], $12::bytea[], $13::uuid[], $14::bigint[], $15::int[]) \
             AS n (id, status, attempts, crashes, losses, deferrals, error, run_at, started_at, finished_at, successor, result, \
-                lease, lease_until) \
+                lease, lease_until, faults) \
         WHERE j.id = n.id";
     let jobs: Vec<&Job> = changed.iter().map(|(leased, _)| &leased.job).collect();
     connection
@@ -190,6 +194,7 @@ pub(super) async fn update(connection: &Connection, changed: &[(&Leased, Option<
                 column!(changed, |(_, result)| *result),
                 column!(changed, |(leased, _)| leased.lease),
                 column!(changed, |(leased, _)| signed(leased.lease.and(leased.lease_until))),
+                column!(jobs, |job| job.faults.cast_signed()),
             ],
         )
         .await

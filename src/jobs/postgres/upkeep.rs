@@ -23,28 +23,32 @@ pub(super) async fn run(
     events: Arc<Events>,
     work: mpsc::UnboundedSender<Request>,
 ) {
-    let (mut failed_at, mut failing) = (None::<Instant>, false);
+    let (mut renewal_failed_at, mut failing) = (None::<Instant>, false);
     loop {
         tokio::time::sleep((node.lease / 8).min(LONGEST_TICK)).await;
         // After an outage the other nodes need time to renew, or their results would be thrown away.
-        let may_reap = failed_at.is_none_or(|time| time.elapsed() > node.lease / 2);
-        let result = database.with(async |connection| {
+        // Only a failed renewal shows one: the failure of another duty must not keep leases from ending.
+        let may_reap = renewal_failed_at.is_none_or(|time| time.elapsed() > node.lease / 2);
+        let mut renewed = false;
+        let duties = database.with(async |connection| {
+            connection.verify_writable().await?;
             renew(connection, &node, &events).await?;
+            renewed = true;
             if may_reap {
                 reap(connection, &node, &work).await?;
             }
             poll(connection, &events).await
         });
-        match (result.await, failing) {
-            (Ok(()), true) => tracing::info!("the jobs database is back"),
-            (Ok(()), false) => continue,
-            (Err(_), true) => {
-                failed_at = Some(Instant::now());
-                continue;
-            }
-            (Err(error), false) => tracing::warn!("{error}; trying again"),
+        let result = duties.await;
+        if !renewed {
+            renewal_failed_at = Some(Instant::now());
         }
-        (failed_at, failing) = (Some(Instant::now()), !failing);
+        match &result {
+            Ok(()) if failing => tracing::info!("the jobs database is back"),
+            Err(error) if !failing => tracing::warn!("{error}; trying again"),
+            _ => {}
+        }
+        failing = result.is_err();
     }
 }
 

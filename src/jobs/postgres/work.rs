@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::Row;
 
 use super::connection::{Connection, Database};
 use super::node::{Held, Node};
 use super::notices::Notices;
 use super::rows::{self, EXTRA, Leased, columns};
 use crate::error::Result;
-use crate::jobs::ledger::{Claim, Claims, Ticket};
+use crate::jobs::ledger::{Claim, Claims, Demand, PROBE_WINDOW, Ticket};
 use crate::jobs::rules::{self, Verdict};
 use crate::model::{Digest, Id, Job, JobState};
 
@@ -46,7 +47,7 @@ pub(super) struct Change {
 
 pub(super) enum Request {
     Change(Change),
-    Claim(usize, oneshot::Sender<Result<Claims>>),
+    Claim(Demand, oneshot::Sender<Result<Claims>>),
 }
 
 pub(super) async fn run(database: Database, node: Arc<Node>, mut requests: mpsc::UnboundedReceiver<Request>) {
@@ -61,7 +62,7 @@ pub(super) async fn run(database: Database, node: Arc<Node>, mut requests: mpsc:
         }
         while let Some(request) = next {
             match request {
-                Request::Claim(wanted, reply) => claim = Some((wanted, reply)),
+                Request::Claim(demand, reply) => claim = Some((demand, reply)),
                 Request::Change(change) => {
                     bytes += size(&change);
                     changes.push(change);
@@ -70,9 +71,9 @@ pub(super) async fn run(database: Database, node: Arc<Node>, mut requests: mpsc:
             next = more(&mut requests, bytes);
         }
         let mut round = Round::new(&node);
-        let wanted = claim.as_ref().map_or(0, |(wanted, _)| *wanted);
+        let demand = claim.as_ref().map_or(Demand::default(), |(demand, _)| *demand);
         let result =
-            database.transaction(async |connection| round.run(connection, &changes, wanted).await).await;
+            database.transaction(async |connection| round.run(connection, &changes, demand).await).await;
         if let (false, Err(error)) = (std::mem::replace(&mut failing, result.is_err()), &result) {
             tracing::warn!("cannot claim or finish jobs, and will try again: {error}");
         }
@@ -98,6 +99,40 @@ pub(super) async fn run(database: Database, node: Arc<Node>, mut requests: mpsc:
     }
 }
 
+/// The rest of a query for the jobs that may start, other than those in `$2`.
+macro_rules! that_may_start {
+    () => {
+        " FROM docfold_jobs j WHERE status = 'queued' AND run_at IS NULL AND id <> ALL($2) AND (key_hash IS NULL \
+         OR NOT EXISTS (SELECT FROM docfold_jobs o WHERE o.key_hash = j.key_hash AND o.lease IS NOT NULL OFFSET 0))"
+    };
+}
+
+/// Locks the next jobs to start, with their payloads. There is one more than `demand` asks for,
+/// because one that must run alone may be passed by.
+async fn lock_candidates(connection: &Connection, demand: Demand, ours: &[Id]) -> Result<Vec<Row>> {
+    let limit = demand.now as i64 + 1;
+    let Some(most_setbacks) = demand.most_setbacks else {
+        let sql = concat!(
+            "SELECT ",
+            columns!(),
+            ", j.payload",
+            that_may_start!(),
+            " ORDER BY priority DESC, rank LIMIT $1 FOR UPDATE OF j SKIP LOCKED"
+        );
+        return connection.query(sql, &[&limit, &ours]).await;
+    };
+    let sql = concat!(
+        "SELECT ",
+        columns!(),
+        ", j.payload FROM docfold_jobs j WHERE id = ANY(ARRAY(SELECT id",
+        that_may_start!(),
+        " ORDER BY priority DESC, rank LIMIT $3)) AND status = 'queued' AND run_at IS NULL \
+         AND faults::bigint + deferrals <= $4 ORDER BY faults::bigint + deferrals, priority DESC, rank LIMIT $1 \
+         FOR UPDATE OF j SKIP LOCKED"
+    );
+    connection.query(sql, &[&limit, &ours, &(PROBE_WINDOW as i64), &i64::from(most_setbacks)]).await
+}
+
 fn more(requests: &mut mpsc::UnboundedReceiver<Request>, bytes: usize) -> Option<Request> {
     (bytes < BATCH_BYTES).then(|| requests.try_recv().ok()).flatten()
 }
@@ -109,6 +144,8 @@ struct Round<'a> {
     notices: Notices,
     claimed: Vec<(Claim, Held)>,
     next_due: Option<Duration>,
+    /// The jobs that this round finishes.
+    ended: Vec<Id>,
 }
 
 impl<'a> Round<'a> {
@@ -120,17 +157,18 @@ impl<'a> Round<'a> {
             notices: Notices::default(),
             claimed: Vec::new(),
             next_due: None,
+            ended: Vec::new(),
         }
     }
 
-    async fn run(&mut self, connection: &Connection, changes: &[Change], wanted: usize) -> Result<()> {
+    async fn run(&mut self, connection: &Connection, changes: &[Change], demand: Demand) -> Result<()> {
         let sql = "SELECT docfold_now(), paused, \
             (SELECT run_at FROM docfold_jobs WHERE status = 'queued' AND run_at IS NOT NULL ORDER BY run_at LIMIT 1) FROM docfold_scheduler";
         let ids: Vec<Id> = changes.iter().map(|change| change.id).collect();
         let (jobs, state) = tokio::try_join!(rows::lock(connection, &ids), connection.one(sql, &[]))?;
         (self.jobs, self.now) = (jobs, rows::time(&state, 0)?.unwrap_or(0));
         self.change(connection, changes).await?;
-        if wanted > 0 && !rows::get::<bool>(&state, 1)? {
+        if demand.now > 0 && !rows::get::<bool>(&state, 1)? {
             self.next_due = rows::time(&state, 2)?
                 .map(|due| Duration::from_millis(due.saturating_sub(self.now).min(86_400_000)));
             if self.next_due == Some(Duration::ZERO) {
@@ -139,7 +177,7 @@ impl<'a> Round<'a> {
                 self.notices.available = true;
                 connection.query(sql, &[&self.now.cast_signed()]).await?;
             }
-            self.claim(connection, changes, wanted).await?;
+            self.claim(connection, changes, demand).await?;
         }
         self.notices.send(connection).await
     }
@@ -176,6 +214,9 @@ impl<'a> Round<'a> {
             );
             results.insert(*id, verdict.result().filter(|_| unfinished));
             self.notices.finished.extend(job.status.is_finished().then_some(*id));
+            if unfinished && job.status.is_finished() {
+                self.ended.push(*id);
+            }
             self.notices.available |=
                 !job.status.is_finished() || latest.is_some_and(|key| key.latest != *id);
         }
@@ -186,7 +227,7 @@ impl<'a> Round<'a> {
         rows::update(connection, &changed).await
     }
 
-    async fn claim(&mut self, connection: &Connection, changes: &[Change], wanted: usize) -> Result<()> {
+    async fn claim(&mut self, connection: &Connection, changes: &[Change], demand: Demand) -> Result<()> {
         let ending = |id: &Id| {
             changes
                 .iter()
@@ -204,15 +245,8 @@ impl<'a> Round<'a> {
         if alone.contains(&true) {
             return Ok(());
         }
-        let sql = concat!(
-            "SELECT ",
-            columns!(),
-            ", j.payload FROM docfold_jobs j WHERE status = 'queued' AND run_at IS NULL AND id <> ALL($2) \
-             AND (key_hash IS NULL OR NOT EXISTS (SELECT FROM docfold_jobs o WHERE o.key_hash = j.key_hash AND o.lease IS NOT NULL OFFSET 0)) \
-             ORDER BY priority DESC, rank LIMIT $1 FOR UPDATE OF j SKIP LOCKED"
-        );
         let (mut started, mut making_way) = (Vec::new(), false);
-        for row in connection.query(sql, &[&(wanted as i64 + 1), &ours]).await? {
+        for row in lock_candidates(connection, demand, &ours).await? {
             let job = rules::start(rows::read(&row)?.job, self.now);
             let alone = rules::runs_alone(&job, &self.node.policy());
             if alone && !(ours.is_empty() && started.is_empty()) {
@@ -223,12 +257,13 @@ impl<'a> Round<'a> {
             let (lease, ticket, payload) =
                 (Id::new_v4(), Ticket::default(), rows::bytes(&row, EXTRA)?.unwrap_or_default());
             let timeout = job.timeout_ms.map(Duration::from_millis);
+            let (attempt, setbacks) = (job.attempts, job.setbacks());
             self.claimed.push((
-                Claim { id: job.id, payload, attempt: job.attempts, timeout, ticket: ticket.clone() },
+                Claim { id: job.id, payload, attempt, setbacks, timeout, ticket: ticket.clone() },
                 Held { lease, ticket, alone },
             ));
             started.push(Leased { job, lease: Some(lease), lease_until: Some(self.now + self.node.term()) });
-            if alone || started.len() == wanted {
+            if alone || started.len() == demand.now {
                 break;
             }
         }
@@ -239,6 +274,11 @@ impl<'a> Round<'a> {
     }
 
     fn conclude(self, changes: Vec<Change>, claim: Option<oneshot::Sender<Result<Claims>>>) {
+        if let Some(events) = self.node.events() {
+            for leased in self.ended.iter().filter_map(|id| self.jobs.get(id)) {
+                events.log_failure(&leased.job);
+            }
+        }
         let mut held = self.node.held.lock();
         for Change { id, authority, reply, .. } in changes {
             if let Authority::Settler(..) = authority {
