@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::directory::{self, Directory, Role, io_error};
+use super::durable::DurableLog;
 use super::kv::{Kv, Value, scan_bounds};
 use super::recovery::{Recovered, SYNCS_KEY, recover};
 use super::witness::Witness;
@@ -41,8 +42,8 @@ pub(crate) struct Database {
 }
 
 struct Log {
-    /// sled's `flush` does not reach the device on Linux, so its file is synced from here.
     file: File,
+    durable: DurableLog,
     witness: Witness,
 }
 
@@ -65,29 +66,38 @@ impl Database {
     pub fn open(path: &Path, options: &DatabaseOptions) -> Result<Self> {
         let mut directory = Directory::open(path, &options.role)?;
         check_space(path, options.min_free_bytes.min(MIN_FREE_TO_OPEN))?;
-        let Recovered { db, witness, syncs } = match recover(&directory, options.cache_bytes) {
-            Err(error) if options.role != Role::OnlyCopy && directory.initialised => {
-                let message = error.to_string();
-                // Without the advice, which is for the only copy.
-                tracing::warn!("rebuilding the cache: {}", message.split("; ").next().unwrap_or_default());
-                directory.discard()?;
-                recover(&directory, options.cache_bytes)?
-            }
-            recovered => recovered?,
-        };
-        let file =
-            File::options().write(true).open(path.join("db")).map_err(|error| io_error(path, &error))?;
+        let Recovered { db, files, log, durable, witness, syncs } =
+            match recover(&directory, options.cache_bytes) {
+                Err(error) if options.role != Role::OnlyCopy && directory.initialised => {
+                    let message = error.to_string();
+                    // Without the advice, which is for the only copy.
+                    tracing::warn!(
+                        "rebuilding the cache: {}",
+                        message.split("; ").next().unwrap_or_default()
+                    );
+                    directory.discard()?;
+                    recover(&directory, options.cache_bytes)?
+                }
+                recovered => recovered?,
+            };
         let database = Self {
             db,
-            log: Log { file, witness },
+            log: Log { file: log, durable, witness },
             syncs: Mutex::new(syncs),
             failure: OnceLock::new(),
             min_free_bytes: options.min_free_bytes,
             directory,
         };
         database.sync()?;
+        if cfg!(target_os = "linux") && !database.log.durable.is_intercepted() {
+            tracing::warn!(
+                "sled's calls of sync_file_range do not reach docfold, so a power failure can damage {}; link \
+                 docfold into the program, or link its shared library with -Bsymbolic-functions",
+                path.display()
+            );
+        }
         if !database.directory.initialised {
-            File::open(path.join("conf"))
+            File::open(files.join("conf"))
                 .and_then(|conf| conf.sync_all())
                 .map_err(|error| io_error(path, &error))?;
             database.directory.mark()?;
@@ -177,7 +187,9 @@ impl Kv for Database {
             self.db.insert(SYNCS_KEY, &count.to_be_bytes())?;
             self.db.flush()?;
             injected("storage::sync")?;
-            self.log.file.sync_data()?;
+            if !self.log.durable.is_intercepted() {
+                self.log.file.sync_data()?;
+            }
             Ok(self.log.witness.synced(*count)?)
         })
     }

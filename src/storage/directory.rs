@@ -31,7 +31,7 @@ pub(super) struct Directory {
     pub path: PathBuf,
     /// Whether a database was completely set up here before.
     pub initialised: bool,
-    role: Role,
+    pub role: Role,
     _lock: File,
 }
 
@@ -58,8 +58,6 @@ impl Directory {
                 directory.discard()?;
             }
         }
-        // A kill during sled's start leaves a half-written snapshot that would stop the next one.
-        directory.remove_files(|name| name.ends_with(".generating"))?;
         Ok(directory)
     }
 
@@ -80,9 +78,9 @@ impl Directory {
 
     /// Empties a cache. The marker goes last, so that a crash on the way is noticed as damage.
     pub fn discard(&mut self) -> Result<()> {
-        self.remove_files(|name| name != LOCK && name != MARKER)?;
+        remove_files(&self.path, |name| name != LOCK && name != MARKER)?;
         self.initialised = false;
-        self.remove_files(|name| name == MARKER)
+        remove_files(&self.path, |name| name == MARKER)
     }
 
     /// Records that the database is set up, and makes every directory entry durable.
@@ -124,21 +122,6 @@ impl Directory {
         }
     }
 
-    fn remove_files(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let remove = || {
-            for entry in fs::read_dir(&self.path)? {
-                let entry = entry?;
-                match (wanted(&entry.file_name().to_string_lossy()), entry.file_type()?.is_dir()) {
-                    (true, true) => fs::remove_dir_all(entry.path())?,
-                    (true, false) => fs::remove_file(entry.path())?,
-                    (false, _) => {}
-                }
-            }
-            Ok(())
-        };
-        remove().map_err(|error| io_error(&self.path, &error))
-    }
-
     pub fn damaged(&self, why: impl Display) -> Error {
         Error::Storage(format!("{} is damaged: {why}; restore it from a backup", self.path.display()))
     }
@@ -148,9 +131,24 @@ impl Directory {
         if self.role == Role::OnlyCopy {
             return self.damaged(why);
         }
-        let _ = fs::remove_file(self.path.join("db"));
+        let _ = remove_files(&self.path, |name| name != LOCK && name != MARKER);
         Error::Storage(format!("{} is damaged: {why}; the next start rebuilds it", self.path.display()))
     }
+}
+
+pub(super) fn remove_files(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
+    let remove = || {
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            match (wanted(&entry.file_name().to_string_lossy()), entry.file_type()?.is_dir()) {
+                (true, true) => fs::remove_dir_all(entry.path())?,
+                (true, false) => fs::remove_file(entry.path())?,
+                (false, _) => {}
+            }
+        }
+        Ok(())
+    };
+    remove().map_err(|error| io_error(path, &error))
 }
 
 /// Checks the lock, the format and the role of a directory, if it has been set up.

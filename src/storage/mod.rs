@@ -5,6 +5,7 @@ mod body;
 mod database;
 mod directory;
 mod documents;
+mod durable;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod jobs;

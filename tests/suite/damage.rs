@@ -1,11 +1,12 @@
 //! A damaged data directory is reported, or still read whole. It is never read as less.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::support::daemon::Daemon;
 use crate::support::noise;
 use crate::support::process::Sandbox;
-use crate::support::updates::{generate, jsonl};
+use crate::support::updates::{doc, generate, jsonl};
 
 type Damage = fn(&mut Vec<u8>, usize);
 
@@ -20,6 +21,19 @@ fn files(directory: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(directory).unwrap().flatten();
     let filled = entries.filter(|entry| entry.metadata().is_ok_and(|file| file.is_file() && file.len() > 0));
     filled.map(|entry| entry.file_name().into_string().unwrap()).collect()
+}
+
+/// Every file under `directory`, with its bytes.
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for path in std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(contents(&path));
+        } else {
+            found.insert(path.clone(), std::fs::read(path).unwrap());
+        }
+    }
+    found
 }
 
 /// Damages each file of a copy of `data/HALF` in each way, and exports the copy.
@@ -40,6 +54,14 @@ fn export_after_damage(sandbox: &Sandbox, half: &str, options: &str) {
                 damage(&mut bytes, at);
                 sandbox.write(&path, bytes);
             }
+            let before = contents(&sandbox.path("copy"));
+            let started = if half == "jobs" { "import --jobs --data copy" } else { "import --data copy" };
+            let start = sandbox.run(started);
+            assert!(
+                start.code == Some(0) || contents(&sandbox.path("copy")) == before,
+                "a start changed what it refused, after damage {kind} to {name} at {at}: {}",
+                start.stderr
+            );
             let run = export();
             let refused = run.code == Some(1) && run.stderr.contains(&format!("copy/{half}"));
             let is_whole = run.code == Some(0) && run.stdout == whole;
@@ -86,8 +108,17 @@ fn what_is_left_in_a_damaged_directory_can_be_salvaged() {
     sandbox.shell("$docfold fold in --data data && cp data/documents/db old").ok();
     let early = sandbox.run("export --data data").ok();
     sandbox.shell("rm data/documents/snap.* && cp old data/documents/db").ok();
+    let original = contents(&sandbox.path("data"));
     sandbox.run("export --data data").refused(1, "is damaged");
+    assert!(contents(&sandbox.path("data")) == original);
     sandbox.write("data/documents/SALVAGE", "");
     assert_eq!(sandbox.run("export --data data").ok(), early);
     assert!(!sandbox.path("data/documents/SALVAGE").exists());
+
+    sandbox.write("more", jsonl(&[doc("later", 1, "")]));
+    sandbox.run("fold more --data data").ok();
+    assert_eq!(sandbox.run("export --data data").ok().lines().count(), early.lines().count() + 1);
+    let mut now = contents(&sandbox.path("data"));
+    now.retain(|path, _| !path.starts_with(sandbox.path("data/documents/salvaged")));
+    assert!(now == original);
 }
