@@ -33,8 +33,7 @@ fn main() {
     let mut deployment = Deployment::new(4);
     let shared = deployment.running(&format!("--jobs-database {} {OPTIONS} -- cat", POSTGRES.database().0));
     let mut daemons = [Daemon::started(&format!("{OPTIONS} --change-jobs text {}", echo_service())), shared];
-    let (webs, load) =
-        (daemons.each_mut().map(Daemon::web), Load { seed: 1, urls: URLS, stop: false.into() });
+    let (webs, load) = (daemons.each_mut().map(Daemon::web), Load::new(1, URLS));
     let samples: Vec<[[u64; 4]; 2]> = std::thread::scope(|scope| {
         scope.spawn(|| load.produce(&mut deployment, Keys::Java));
         scope.spawn(|| load.post(&webs[0]));

@@ -56,7 +56,7 @@ lint() {
     shellcheck "$here/run.sh" || status=1
     compile_java "$out/streams/lint" || status=1
     # Google's checks are all warnings, which do not change checkstyle's exit status.
-    report=$(checkstyle -c /google_checks.xml "$here/streams/Fold.java" "$root/tests/kafka/java/Interop.java") || status=1
+    report=$(checkstyle -c /google_checks.xml "$here/streams/Fold.java" "$root"/tests/kafka/java/*.java) || status=1
     if echo "$report" | grep -E '^\[(WARN|ERROR)\]'; then status=1; fi
     if gofmt -l "$here/river" | grep .; then status=1; fi
     go -C "$here/river" vet . || status=1

@@ -1,5 +1,6 @@
 //! The options of `docfold serve`, and `docfold check`, which tests them.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
@@ -12,7 +13,7 @@ use super::job_settings::{JobSettings, JobStorageSettings, Processor};
 use super::kafka_settings::KafkaSettings;
 use super::settings::{RecordSettings, StorageSettings, duration};
 use super::{Ending, Usage};
-use crate::adapters::kafka::{self, KafkaOptions};
+use crate::adapters::kafka::{self, Finding, KafkaOptions};
 use crate::codec::Format;
 use crate::runtime::blocking;
 use crate::storage;
@@ -60,6 +61,9 @@ pub(super) struct DaemonSettings {
     /// How long a stop may take
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = duration)]
     pub shutdown_timeout: Duration,
+    /// /healthz fails once a step of the work has been stuck for this long
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    pub stall_timeout: Duration,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
@@ -118,33 +122,51 @@ impl Serve {
 
     pub async fn check(self) -> anyhow::Result<Ending> {
         let (kafka, processor) = self.validate().await?;
-        let mut failures = 0;
-        let mut report = |result: anyhow::Result<Vec<String>>| {
-            failures += usize::from(result.is_err());
-            let (mark, lines) =
-                result.map_or_else(|error| ("FAIL", vec![format!("{error:#}")]), |lines| ("ok  ", lines));
-            lines.iter().for_each(|line| drop(writeln!(std::io::stdout(), "{mark} {line}")));
-        };
-        report(self.daemon.bind().map(|_| vec![format!("the address {} is free", self.daemon.listen)]));
+        let mut report = Report::default();
+        report.add(self.daemon.bind(), format!("the address {} is free", self.daemon.listen));
         let inspected = storage::inspect(self.data(), kafka.is_some(), self.storage.min_free_disk);
-        report(
-            inspected
-                .map(|()| vec![format!("the data directory {} is usable", self.data().display())])
-                .map_err(Into::into),
-        );
+        report.add(inspected, format!("the data directory {} is usable", self.data().display()));
         if let Some(options) = kafka {
-            report(blocking(move || kafka::check(&options)).await.map_err(Into::into));
+            let findings = blocking(move || kafka::check(&options)).await;
+            for finding in findings.unwrap_or_else(|error| vec![Finding::Failure(error.to_string())]) {
+                report.print(finding);
+            }
         }
         if let Some(checked) = self.job_storage.check().await {
-            report(checked.map(|()| vec!["the jobs database answers".into()]).map_err(Into::into));
+            report.add(checked, "the jobs database answers, and takes writes".into());
         }
-        report(match &processor {
-            Some(processor) => {
-                processor.check().await.map(|()| vec!["the processor is there".into()]).map_err(Into::into)
-            }
-            None => Ok(vec!["there is no processor, so this daemon runs no jobs".into()]),
-        });
-        anyhow::ensure!(failures == 0, "{failures} of the checks failed");
+        match &processor {
+            Some(processor) => report.add(processor.check().await, "the processor is there".into()),
+            None => report.print(Finding::Fine("there is no processor, so this daemon runs no jobs".into())),
+        }
+        anyhow::ensure!(report.failures == 0, "{} of the checks failed", report.failures);
         Ok(Ending::Done)
+    }
+}
+
+/// Prints a line for each finding as it comes.
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn add<T>(&mut self, result: Result<T, impl Display>, if_fine: String) {
+        match result {
+            Ok(_) => self.print(Finding::Fine(if_fine)),
+            Err(error) => self.print(Finding::Failure(format!("{error:#}"))),
+        }
+    }
+
+    fn print(&mut self, finding: Finding) {
+        let (mark, line) = match finding {
+            Finding::Fine(line) => ("ok  ", line),
+            Finding::Risk(line) => ("WARN", line),
+            Finding::Failure(line) => {
+                self.failures += 1;
+                ("FAIL", line)
+            }
+        };
+        let _ = writeln!(std::io::stdout(), "{mark} {line}");
     }
 }

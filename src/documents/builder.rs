@@ -86,7 +86,7 @@ impl DocumentsBuilder {
         let shard_budget = self.memory_budget / 2 / self.shards;
         let live_actors = Arc::new(AtomicUsize::new(0));
         let gauge = live_actors.clone();
-        let (runtime, (supervisor, store)) = Runtime::start("documents", async move |arbiters| {
+        let (runtime, (supervisor, store, watchdog)) = Runtime::start("documents", async move |arbiters| {
             let store = match data {
                 Some(data) => DocumentStore::filtered(
                     Arc::new(Database::open(&data.join("documents"), &self.database)?),
@@ -106,9 +106,11 @@ impl DocumentsBuilder {
                 shards.push(started.await?);
             }
             let write_behind = self.database.role != Role::OnlyCopy;
-            Ok((start_ordered(DocumentSupervisor::new(shards, store.clone(), write_behind)), store))
+            let supervisor = DocumentSupervisor::new(shards, store.clone(), write_behind);
+            let watchdog = supervisor.watchdog();
+            Ok((start_ordered(supervisor), store, watchdog))
         })
         .await?;
-        Ok(Documents::new(runtime, supervisor, store, self.limits, live_actors))
+        Ok(Documents::new(runtime, supervisor, store, self.limits, live_actors, watchdog))
     }
 }

@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::model::{Document, Limits, Outcome, Output};
 use crate::runtime::{Runtime, blocking};
 use crate::storage::DocumentStore;
+use crate::watchdog::Watchdog;
 
 /// The bound on all unsettled batches together, by [`weight`].
 pub(crate) const STAGED_BYTES: usize = 64 << 20;
@@ -64,6 +65,7 @@ struct Inner {
     permits: Arc<Semaphore>,
     live_actors: Arc<AtomicUsize>,
     activity: Mutex<Activity>,
+    watchdog: Watchdog,
 }
 
 impl Documents {
@@ -78,6 +80,7 @@ impl Documents {
         store: DocumentStore,
         limits: Limits,
         live_actors: Arc<AtomicUsize>,
+        watchdog: Watchdog,
     ) -> Self {
         let (store, permits) = (Mutex::new(Some(store)), Arc::new(Semaphore::new(STAGED_BYTES)));
         Self(Arc::new(Inner {
@@ -88,6 +91,7 @@ impl Documents {
             permits,
             live_actors,
             activity: Mutex::default(),
+            watchdog,
         }))
     }
 
@@ -249,6 +253,11 @@ impl Documents {
 
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
         self.0.activity.lock()
+    }
+
+    /// Watches the actors' steps, and those of the adapter that feeds them.
+    pub(crate) fn watchdog(&self) -> &Watchdog {
+        &self.0.watchdog
     }
 
     /// Fails if the store has, or if its disk is nearly full.

@@ -1,5 +1,7 @@
 //! Moves updates from a source to a sink: stage, publish, commit, acknowledge.
 
+use std::sync::LazyLock;
+
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use tokio::sync::mpsc;
@@ -7,6 +9,7 @@ use tokio::sync::mpsc;
 use super::handle::{Documents, StagedBatch};
 use super::summary::Summary;
 use crate::error::{Error, Result, excerpt};
+use crate::log_sampler::LogSampler;
 use crate::model::{Document, Output};
 
 /// Batches that may wait for the sink, and for the disk. Those waiting for the disk share an fsync.
@@ -52,9 +55,12 @@ pub trait Source: Send {
     /// Waits for updates, and returns those that are ready. `None` ends the stream.
     async fn receive(&mut self) -> Result<Option<Delivery>>;
 
-    /// Sets aside an update that is outside the limits. The default logs it.
+    /// Sets aside an update that is outside the limits. The default logs up to 20 a minute.
     async fn reject(&mut self, update: Document, reason: Error) -> Result<()> {
-        tracing::warn!("rejected {}: {reason}", excerpt(update.url()));
+        static LOG: LazyLock<LogSampler> = LazyLock::new(LogSampler::default);
+        if LOG.admits("rejects") {
+            tracing::warn!("rejected {}: {reason}", excerpt(update.url()));
+        }
         Ok(())
     }
 }

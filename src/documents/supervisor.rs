@@ -18,6 +18,7 @@ use crate::failpoint;
 use crate::model::{Document, Outcome};
 use crate::runtime::blocking;
 use crate::storage::DocumentStore;
+use crate::watchdog::Watchdog;
 
 /// Few enough that a write-back never holds up staging for long.
 const WRITE_BACK_SLICE: usize = 128;
@@ -93,6 +94,7 @@ pub(super) struct DocumentSupervisor {
     committing: bool,
     /// Why no batch is accepted any more.
     refusal: Option<Error>,
+    watchdog: Watchdog,
 }
 
 impl Actor for DocumentSupervisor {
@@ -101,8 +103,21 @@ impl Actor for DocumentSupervisor {
 
 impl DocumentSupervisor {
     pub fn new(shards: Vec<Addr<Shard>>, store: DocumentStore, write_behind: bool) -> Self {
-        let (hasher, chain) = Default::default();
-        Self { shards, hasher, store, write_behind, chain, last_batch: 0, committing: false, refusal: None }
+        Self {
+            shards,
+            hasher: RandomState::new(),
+            store,
+            write_behind,
+            chain: VecDeque::new(),
+            last_batch: 0,
+            committing: false,
+            refusal: None,
+            watchdog: Watchdog::default(),
+        }
+    }
+
+    pub fn watchdog(&self) -> Watchdog {
+        self.watchdog.clone()
     }
 
     fn shard_of(&self, url: &str) -> usize {
@@ -150,7 +165,9 @@ impl DocumentSupervisor {
         let commit = Settle::Commit(Commit { through: last.batch, write_behind: self.write_behind });
         let written = join_all(self.shards.iter().map(|shard| shard.send(commit)));
         let to_sync = (!self.write_behind).then(|| self.store.clone());
+        let step = self.watchdog.watch("storing documents");
         let work = async move {
+            let _step = step;
             written.await.into_iter().try_for_each(|answer| answer?)?;
             match to_sync {
                 Some(store) => blocking(move || store.sync()).await,
@@ -200,7 +217,9 @@ impl Handler<StageBatch> for DocumentSupervisor {
                 .then(|| shard.send(StagePart { batch, documents, allowance: allowance.clone() }))
         };
         let replies: Vec<_> = self.shards.iter().zip(parts).map(send).collect();
+        let step = self.watchdog.watch("staging documents");
         Box::pin(async move {
+            let _step = step;
             let mut parts = Vec::with_capacity(replies.len());
             for reply in replies {
                 let outcomes = if let Some(reply) = reply { reply.await?? } else { Vec::new() };

@@ -1,5 +1,7 @@
 //! Three instances on Kafka and PostgreSQL and one on sled alone, their faults, and their supervisor.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -8,13 +10,20 @@ use rustix::process::Signal;
 use crate::support::daemon::Daemon;
 use crate::support::deployment::Deployment;
 use crate::support::kafka::Broker;
-use crate::support::load::echo_service;
+use crate::support::load::{Load, echo_service};
 use crate::support::postgres::Postgres;
 use crate::support::web::Web;
 use crate::support::{eventually, free_ports};
+use crate::watch::{GroupProgress, ReadyWatch};
 
 /// The index of the instance on sled alone.
 pub const SOLO: usize = 3;
+
+/// Once all that docfold needs is well, the group must have caught up within this long. It covers a dead
+/// instance's session, its transaction's timeout and the broker's round of aborts, on a busy machine.
+const STALL: Duration = Duration::from_secs(60);
+/// Past the session timeout, the transaction timeout, and the time in which Ready must fall.
+const LONG_OUTAGE: Duration = Duration::from_secs(27);
 
 /// Little memory and frequent checkpoints, so that the stores are written all the time.
 const OPTIONS: &str = "--memory-budget 400KiB --change-jobs text --threads 4 --max-crashes 1000";
@@ -29,14 +38,20 @@ pub enum Fault {
     Freeze,
     Terminate,
     WipeDocuments,
-    RestartBroker,
+    /// A broker at random, which comes back at once or after its partitions have new leaders.
+    KillBroker,
+    KillGroupCoordinator,
+    KillTransactionCoordinator,
+    /// All three brokers, for longer than any timeout.
+    KillCluster,
     RestartDatabase,
 }
 
 use Fault::*;
 
-pub const FAULTS: [Fault; 10] = [
+pub const FAULTS: [Fault; 15] = [
     Kill,
+    KillSolo,
     KillSolo,
     KillWhileStarting,
     KillAtStep,
@@ -44,7 +59,11 @@ pub const FAULTS: [Fault; 10] = [
     Freeze,
     Terminate,
     WipeDocuments,
-    RestartBroker,
+    KillBroker,
+    KillGroupCoordinator,
+    KillTransactionCoordinator,
+    KillCluster,
+    RestartDatabase,
     RestartDatabase,
 ];
 
@@ -58,38 +77,50 @@ pub struct Cluster {
     pub broker: Broker,
     postgres: Postgres,
     processor: String,
+    group: Option<(String, GroupProgress)>,
+    pub watch: Arc<ReadyWatch>,
+    /// The longest that the group has taken to catch up after a fault of the brokers.
+    pub slowest_recovery: Duration,
 }
 
 impl Cluster {
     pub fn new() -> Self {
-        let (daemons, webs, frozen, doomed) = Default::default();
         Self {
-            daemons,
-            webs,
-            frozen,
-            doomed,
-            broker: Broker::new("chaos"),
+            daemons: Vec::new(),
+            webs: Vec::new(),
+            frozen: Vec::new(),
+            doomed: None,
+            broker: Broker::cluster(&format!("chaos-{}", std::process::id()), ""),
             postgres: Postgres::new(),
             processor: echo_service(),
+            group: None,
+            watch: Arc::default(),
+            slowest_recovery: Duration::ZERO,
         }
     }
 
-    /// Starts new daemons, on a new database.
+    /// Starts new daemons, on a new database. Each instance is in a rack, and fetches from the broker there.
     pub fn deploy(&mut self, deployment: &Deployment) {
         let (database, ports) = (self.postgres.database().0, free_ports::<4>());
         let daemon = |(index, port)| {
             let own = format!("--listen 127.0.0.1:{port} {OPTIONS} {}", self.processor);
-            let shared =
-                format!("--jobs-database {database} --job-lease 3s --checkpoint-interval 300ms {own}");
-            if index == SOLO { Daemon::new(&own) } else { deployment.instance(&shared) }
+            let shared = format!(
+                "--jobs-database {database} --job-lease 3s --checkpoint-interval 1s --kafka client.rack=rack-{index}"
+            );
+            if index == SOLO {
+                Daemon::new(&own)
+            } else {
+                deployment.patient_instance(&format!("{shared} {own}"))
+            }
         };
         self.daemons = ports.into_iter().enumerate().map(daemon).collect();
+        self.group = Some((deployment.group(), GroupProgress::of(deployment)));
         self.webs = ports.map(|port| Web::new(format!("http://127.0.0.1:{port}"))).into();
         self.daemons.iter_mut().for_each(Daemon::start);
         self.heal();
     }
 
-    pub fn inject(&mut self, fault: Fault, rng: &mut Rng) {
+    pub fn inject(&mut self, fault: Fault, load: &Load, rng: &mut Rng) {
         let (any, instance) = (rng.usize(..=SOLO), rng.usize(..SOLO));
         let pause = |rng: &mut Rng, most| Duration::from_millis(rng.u64(..most));
         match fault {
@@ -115,7 +146,7 @@ impl Cluster {
             Freeze => {
                 self.supervise();
                 self.daemons[any].process().signal(Signal::STOP);
-                self.frozen.push((any, Instant::now() + pause(rng, 8000)));
+                self.frozen.push((any, Instant::now() + pause(rng, 14_000)));
             }
             Terminate => {
                 self.heal();
@@ -127,9 +158,8 @@ impl Cluster {
                 let _ = std::fs::remove_dir_all(self.daemons[instance].sandbox.path("data/documents"));
                 self.restart(instance);
             }
-            RestartBroker => {
-                self.broker.kill();
-                self.broker.start();
+            KillBroker | KillGroupCoordinator | KillTransactionCoordinator | KillCluster => {
+                return self.strike_brokers(fault, instance, load, rng);
             }
             RestartDatabase => {
                 self.postgres.crash();
@@ -144,6 +174,52 @@ impl Cluster {
         self.run_for(pause(rng, 1500));
     }
 
+    /// Half of these strike while nothing is sent, and the load returns only once the brokers are well.
+    fn strike_brokers(&mut self, fault: Fault, instance: usize, load: &Load, rng: &mut Rng) {
+        if fault == KillTransactionCoordinator {
+            self.heal();
+        }
+        if rng.bool() {
+            load.idle.store(true, Relaxed);
+            self.run_for(Duration::from_secs(3));
+        }
+        match fault {
+            KillGroupCoordinator => {
+                let (group, _) = self.group.as_ref().unwrap();
+                self.broker.kill_node(self.broker.coordinator("__consumer_offsets", group));
+            }
+            KillTransactionCoordinator => {
+                let id = self.daemons[instance].logs("the transactional id is ");
+                self.broker.kill_node(self.broker.coordinator("__transaction_state", &id));
+            }
+            KillCluster => self.broker.kill(),
+            _ => self.broker.kill_node(rng.usize(..3)),
+        }
+        if fault == KillCluster {
+            *self.watch.away_since.lock().unwrap() = Some(Instant::now());
+            self.run_for(LONG_OUTAGE);
+            *self.watch.away_since.lock().unwrap() = None;
+        } else {
+            self.run_for(Duration::from_millis(rng.u64(..12_000)));
+        }
+        self.mend_brokers();
+        let well_since = Instant::now();
+        if load.idle.swap(false, Relaxed) {
+            self.run_for(Duration::from_secs(1));
+        }
+        self.heal();
+        self.slowest_recovery = self.slowest_recovery.max(well_since.elapsed());
+    }
+
+    pub fn mend_brokers(&mut self) {
+        self.broker.launch();
+        let admin = self.broker.admin();
+        eventually("the brokers are well", || {
+            self.run_for(Duration::from_millis(250));
+            self.broker.is_well(&admin).then_some(())
+        });
+    }
+
     fn restart(&mut self, index: usize) {
         assert!(!self.daemons[index].log().contains("panicked"));
         self.frozen.retain(|(frozen, _)| *frozen != index);
@@ -153,6 +229,7 @@ impl Cluster {
 
     /// Only a start may fail by itself, since it needs the broker and the database.
     fn supervise(&mut self) {
+        assert_eq!(*self.watch.verdict.lock().unwrap(), None);
         for (index, _) in self.frozen.extract_if(.., |(_, until)| *until <= Instant::now()) {
             self.daemons[index].process().signal(Signal::CONT);
         }
@@ -179,13 +256,23 @@ impl Cluster {
         });
     }
 
-    /// Waits until every daemon is ready.
+    /// Waits until every daemon is ready, and the group has folded all the input that there is by then.
     pub fn heal(&mut self) {
-        eventually("all are ready", || {
+        eventually("none is frozen", || {
             self.supervise();
-            let ready = |web: &Web| web.get("/readyz").send().is_ok_and(|answer| answer.status() == 200);
-            (self.frozen.is_empty() && self.webs.iter().all(ready)).then_some(())
+            self.frozen.is_empty().then_some(())
         });
+        let (started, mut ends) = (Instant::now(), None);
+        loop {
+            self.run_for(Duration::from_millis(100));
+            let (_, progress) = self.group.as_ref().unwrap();
+            ends = ends.or_else(|| progress.ends());
+            let ready: Vec<bool> = self.webs.iter().map(Web::is_ready).collect();
+            if !ready.contains(&false) && ends.as_ref().is_some_and(|ends| progress.has_reached(ends)) {
+                return;
+            }
+            assert!(started.elapsed() < STALL, "the group has stalled short of {ends:?}; ready: {ready:?}");
+        }
     }
 
     pub fn stop(&mut self) {

@@ -7,9 +7,12 @@ mod support;
 
 mod check;
 mod cluster;
+mod scenarios;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use cluster::{Cluster, FAULTS, SOLO};
 use support::deployment::{Deployment, Keys};
@@ -21,7 +24,7 @@ fn setting(name: &str, default: &str) -> String {
 
 #[test]
 fn no_fault_loses_a_record_or_repeats_a_committed_output() {
-    let (seeds, faults) = (setting("CHAOS_SEEDS", "1"), setting("CHAOS_FAULTS", "10").parse().unwrap());
+    let (seeds, faults) = (setting("CHAOS_SEEDS", "1"), setting("CHAOS_FAULTS", "15").parse().unwrap());
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let (mut cluster, mut tally) = (Cluster::new(), BTreeMap::new());
     for seed in first.parse::<u64>().unwrap()..=last.parse().unwrap() {
@@ -29,9 +32,11 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
         // Only keyed input has one right sequence of outputs. Unkeyed input tries the routing.
         let keys = if seed % 3 == 0 { Keys::None } else { Keys::Java };
         cluster.deploy(&deployment);
-        let (load, webs) = (Load { seed, urls: 1000, stop: false.into() }, cluster.webs.clone());
+        let load = Load { pause: Duration::from_millis(150), ..Load::new(seed, 1000) };
+        let (webs, watch) = (cluster.webs.clone(), cluster.watch.clone());
         let (posted, shared_jobs, solo_jobs) = std::thread::scope(|scope| {
             scope.spawn(|| load.produce(&mut deployment, keys));
+            scope.spawn(|| watch.run(&webs[..SOLO], &load));
             let posted = scope.spawn(|| load.post(&webs[SOLO]));
             let [shared, solo] = [&webs[..SOLO], &webs[SOLO..]].map(|webs| scope.spawn(|| load.submit(webs)));
             let stop = Stop(&load);
@@ -42,7 +47,9 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
                     rng.shuffle(&mut order);
                 }
                 let fault = order.pop().unwrap();
-                cluster.inject(fault, &mut rng);
+                let started = Instant::now();
+                cluster.inject(fault, &load, &mut rng);
+                println!("{fault:?} took {:.0?}", started.elapsed());
                 *tally.entry(fault).or_insert(0) += 1;
             }
             cluster.heal();
@@ -60,6 +67,7 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
         );
     }
     println!("{} faults: {tally:?}", tally.values().sum::<u32>());
+    println!("the slowest recovery from a fault of the brokers took {:.1?}", cluster.slowest_recovery);
 }
 
 /// Ends the load, even on a panic.

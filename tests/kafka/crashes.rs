@@ -20,7 +20,9 @@ fn a_crash_at_each_step_loses_and_repeats_nothing() {
     let mut daemon = deployment.instance(RESTLESS);
     for (step, part) in steps.iter().zip(updates.chunks(600)) {
         deployment.send(Keys::Java, part);
-        daemon.start_with(&[("FAILPOINTS", &format!("kafka::{step}=return(kill)"))]);
+        // An assignment's first transaction holds no input, so the crash is put off to the second.
+        let skipped = usize::from(["produced", "offsets_sent", "committed", "stored"].contains(step));
+        daemon.start_with(&[("FAILPOINTS", &format!("kafka::{step}={skipped}*off->return(kill)"))]);
         assert_eq!(daemon.process().exit_code(), None, "{step}");
     }
     daemon.start();
@@ -32,9 +34,10 @@ fn a_commit_whose_outcome_is_unknown_is_settled_either_way() {
     let mut deployment = Deployment::new(4);
     deployment.send(Keys::Java, &generate(2, 12_000, 100, 500));
     let mut daemon = deployment.instance(RESTLESS);
+    // The two faults take turns. Between them come the transactions without input that follow each one.
     daemon.start_with(&[(
         "FAILPOINTS",
-        "kafka::offsets_sent=1*return->1*off->1*return;kafka::committed=2*return",
+        "kafka::offsets_sent=1*off->1*return->3*off->1*return;kafka::committed=2*off->1*return->2*off->1*return",
     )]);
     daemon.logs("injected fault before the commit");
     daemon.logs("injected loss of the commit's answer");
@@ -59,7 +62,7 @@ fn random_kills_lose_and_repeat_nothing() {
 
 #[test]
 fn it_rides_out_a_broker_restart_in_flat_memory() {
-    let mut broker = Broker::private("restart");
+    let mut broker = Broker::new("restart");
     let mut deployment = Deployment::on(&broker, "restart", 4);
     let updates = generate(4, 60_000, 300, 2000);
     deployment.send(Keys::Java, &updates[..50_000]);

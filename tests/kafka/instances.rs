@@ -44,7 +44,9 @@ fn an_instance_frozen_past_its_session_is_fenced() {
     let _survivor = deployment.running("");
     for (step, part) in ["staged", "produced", "offsets_sent"].iter().zip(updates.chunks(4000)) {
         let mut frozen = deployment.instance("");
-        frozen.start_with(&[("FAILPOINTS", &format!("kafka::{step}=1*return(freeze)"))]);
+        // An assignment's first transaction holds no input, so the freeze is put off to the second.
+        let skipped = usize::from(*step != "staged");
+        frozen.start_with(&[("FAILPOINTS", &format!("kafka::{step}={skipped}*off->1*return(freeze)"))]);
         frozen.logs("folding");
         deployment.send(Keys::Java, &part[..3000]);
         frozen.process().await_freeze();

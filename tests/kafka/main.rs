@@ -3,10 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod continuity;
 mod crashes;
 mod daemon;
 mod format;
 mod instances;
+mod managed;
 mod records;
 mod restore;
 mod setup;
+mod stalls;

@@ -106,11 +106,13 @@ fn a_cache_of_another_topic_or_cluster_is_never_trusted() {
     first.sent.clear();
     first.send(Keys::Java, &[doc("a", 20, "from the first cluster")]);
     daemon.start();
+    daemon.fails_with("every document would be forgotten");
+    daemon.start_with(&[("DOCFOLD_ACCEPT_NEW_CHANGELOG", "true")]);
     daemon.logs("discarding");
     first.assert_exact();
     daemon.stop();
 
-    let other = Broker::private("other");
+    let other = Broker::new("other");
     let mut second = Deployment::on(&other, "twin", 1);
     second.send(Keys::Java, &[doc("a", 10, "from the second cluster")]);
     daemon.arguments = second.options();
@@ -166,6 +168,9 @@ fn a_damaged_cache_is_rebuilt_whether_that_shows_at_the_start_or_in_use() {
         let (mut deployment, updates) = (Deployment::new(2), generate(1, 4000, 1000, 1500));
         let mut daemon = deployment.running("--memory-budget 100KiB");
         deployment.send(Keys::Java, &updates[..2000]);
+        deployment.drained();
+        // Every start reads the log's last segment, so other pages are put there.
+        deployment.send(Keys::Java, &generate(2, 1000, 1_000_000, 1500));
         deployment.drained();
         daemon.stop();
         if in_use {

@@ -60,6 +60,15 @@ impl Deployment {
         Daemon::new(&format!("{} {IMPATIENT} {options}", self.options()))
     }
 
+    /// An instance that is not started yet, with the timeouts that users have.
+    pub fn patient_instance(&self, options: &str) -> Daemon {
+        Daemon::new(&format!("{} {options}", self.options()))
+    }
+
+    pub fn group(&self) -> String {
+        format!("docfold-{}", self.output)
+    }
+
     /// An instance that is folding.
     pub fn running(&self, options: &str) -> Daemon {
         let mut daemon = self.instance(options);
@@ -113,9 +122,9 @@ impl Deployment {
         producer.flush(PATIENCE).unwrap();
     }
 
-    fn consumer(&self, isolation: &str) -> BaseConsumer {
+    pub fn consumer(&self, isolation: &str) -> BaseConsumer {
         let mut config = self.config.clone();
-        config.set("group.id", format!("docfold-{}", self.output)).set("enable.auto.commit", "false");
+        config.set("group.id", self.group()).set("enable.auto.commit", "false");
         config
             .set("enable.partition.eof", "true")
             .set("fetch.wait.max.ms", "10")
@@ -123,7 +132,7 @@ impl Deployment {
         config.set("isolation.level", isolation).create().unwrap()
     }
 
-    fn partitions(consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
+    pub fn partitions(consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for partition in consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions() {
             list.add_partition_offset(topic, partition.id(), Offset::Beginning).unwrap();

@@ -1,7 +1,9 @@
-//! A real broker, and the admin calls that tests make on it.
+//! Real Kafka, on one broker or on three, and the admin calls that tests make on it.
 
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -16,63 +18,150 @@ use super::{PATIENCE, eventually, free_ports};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/broker.sh");
 
+const JAVA_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/java");
+
 const JIT: &str = if cfg!(debug_assertions) { "KAFKA_JIT_LEVEL=1" } else { "KAFKA_JIT_LEVEL=4" };
 
 pub static SHARED: LazyLock<Broker> = LazyLock::new(|| Broker::new("shared"));
 
-pub struct Broker {
+/// What Kafka is usually run with: three replicas, of which two must have each record, and fetching
+/// from followers. The internal topics have few partitions, so that a node starts quickly.
+const REPLICATED: &str = "min.insync.replicas=2\noffsets.topic.num.partitions=6\ntransaction.state.log.num.partitions=6\n\
+    replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector\n";
+
+struct Node {
     process: Option<Tethered>,
+    /// Plain text, the controller's, and TLS.
     ports: [u16; 3],
+    directory: PathBuf,
+}
+
+pub struct Broker {
+    nodes: Vec<Node>,
+    /// That of the first node.
     pub directory: PathBuf,
 }
 
-impl Broker {
-    /// A cluster beside the shared one, which comes first so that the jars are fetched only once.
-    pub fn private(name: &str) -> Self {
-        LazyLock::force(&SHARED);
-        Self::new(name)
-    }
-
-    pub fn new(name: &str) -> Self {
+impl Node {
+    fn new(name: &str, ports: [u16; 3], overrides: &str) -> Self {
+        static FETCHING: Mutex<()> = Mutex::new(());
         let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kafka").join(name);
         let _ = std::fs::remove_dir_all(&directory);
         std::fs::create_dir_all(&directory).unwrap();
-        // Fetched apart from the start, which has a deadline.
-        Finished::of(std::process::Command::new(SCRIPT).arg(&directory)).ok();
-        let mut broker = Self { process: None, ports: free_ports(), directory };
+        std::fs::write(directory.join("overrides.properties"), overrides).unwrap();
+        // The jars are fetched by one node at a time, and apart from the start, which has a deadline.
+        let _turn = FETCHING.lock();
+        Finished::of(Command::new(SCRIPT).arg(&directory)).ok();
+        Self { process: None, ports, directory }
+    }
+}
+
+impl Broker {
+    pub fn new(name: &str) -> Self {
+        Self::started(vec![Node::new(name, free_ports(), "")])
+    }
+
+    /// A broker as a provider runs it: with ACLs for the user docfold, and a cap on `max.message.bytes`.
+    pub fn managed(name: &str) -> Self {
+        let overrides = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n\
+            super.users=User:ANONYMOUS\ncreate.topic.policy.class.name=CappedTopics\n";
+        let node = Node::new(name, free_ports(), overrides);
+        let mut javac = Command::new("javac");
+        javac.arg("-cp").arg(node.directory.join("../lib/*")).arg("-d").arg(node.directory.join("classes"));
+        Finished::of(javac.arg(format!("{JAVA_SOURCES}/CappedTopics.java"))).ok();
+        Self::started(vec![node])
+    }
+
+    /// Three brokers with Kafka's default timeouts. Node `n` has the id `n + 1`, and is in the rack `rack-n`.
+    pub fn cluster(name: &str, overrides: &str) -> Self {
+        let all_ports = free_ports::<9>();
+        let ports = all_ports.as_chunks::<3>().0;
+        let voters: Vec<_> =
+            (1..).zip(ports).map(|(id, ports)| format!("{id}@127.0.0.1:{}", ports[1])).collect();
+        let node = |index: usize| {
+            let (id, voters) = (index + 1, voters.join(","));
+            let own = format!("node.id={id}\nbroker.rack=rack-{index}\ncontroller.quorum.voters={voters}\n");
+            Node::new(&format!("{name}-{index}"), ports[index], &format!("{own}{REPLICATED}{overrides}"))
+        };
+        Self::started((0..3).map(node).collect())
+    }
+
+    fn started(nodes: Vec<Node>) -> Self {
+        let mut broker = Self { directory: nodes[0].directory.clone(), nodes };
         broker.start();
         broker
     }
 
+    /// Starts the nodes that are down, and waits until all is well.
     pub fn start(&mut self) {
-        let [port, controller, tls] = self.ports.map(|port| port.to_string());
-        let log = self.directory.join("output");
-        self.process = Some(Tethered::start(
-            "KILL",
-            &["env", JIT, SCRIPT, self.directory.to_str().unwrap(), &port, &controller, &tls],
-            &self.directory,
-        ));
+        self.launch();
         let admin = self.admin();
-        let up = || {
-            admin
-                .inner()
-                .fetch_metadata(None, Duration::from_secs(1))
-                .ok()
-                .filter(|found| !found.brokers().is_empty())
+        let what = format!("Kafka is up; see {}", self.directory.join("output").display());
+        eventually(&what, || self.is_well(&admin).then_some(()));
+    }
+
+    /// Starts the nodes that are down, without waiting for them.
+    pub fn launch(&mut self) {
+        let cluster = if self.nodes.len() > 1 {
+            "KAFKA_CLUSTER_ID=ZG9jZm9sZC1jbHVzdGVyMQ"
+        } else {
+            "KAFKA_CLUSTER_ID="
         };
-        eventually(&format!("Kafka is up; see {}", log.display()), up);
+        for node in self.nodes.iter_mut().filter(|node| node.process.is_none()) {
+            let [port, controller, tls] = node.ports.map(|port| port.to_string());
+            let command =
+                ["env", JIT, cluster, SCRIPT, node.directory.to_str().unwrap(), &port, &controller, &tls];
+            node.process = Some(Tethered::start("KILL", &command, &node.directory));
+        }
+    }
+
+    /// Whether every node answers, and every partition has a leader and all its replicas in sync.
+    pub fn is_well(&self, admin: &AdminClient<DefaultClientContext>) -> bool {
+        let Ok(metadata) = admin.inner().fetch_metadata(None, Duration::from_secs(1)) else { return false };
+        let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        metadata.brokers().len() == self.nodes.len()
+            && partitions.all(|partition| {
+                partition.leader() > 0 && partition.isr().len() == partition.replicas().len()
+            })
+            && self.nodes.iter().all(|node| TcpStream::connect(("127.0.0.1", node.ports[0])).is_ok())
     }
 
     pub fn kill(&mut self) {
-        self.process.take().unwrap().stop();
+        (0..self.nodes.len()).for_each(|index| self.kill_node(index));
+    }
+
+    pub fn kill_node(&mut self, index: usize) {
+        self.nodes[index].process.take().unwrap().stop();
+    }
+
+    /// The index of the node that leads a partition.
+    pub fn leader(&self, topic: &str, partition: usize) -> usize {
+        let metadata = self.admin().inner().fetch_metadata(Some(topic), PATIENCE).unwrap();
+        let found = metadata.topics()[0].partitions().iter().find(|found| found.id() == partition as i32);
+        found.unwrap().leader() as usize - 1
+    }
+
+    /// The index of the node that coordinates a group or a transactional id, whose state is in `topic`.
+    pub fn coordinator(&self, topic: &str, id: &str) -> usize {
+        let java_hash = id.bytes().fold(0i32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+        self.leader(topic, (java_hash.unsigned_abs() % self.partitions(topic) as u32) as usize)
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.ports[0])
+        let addresses: Vec<_> =
+            self.nodes.iter().map(|node| format!("127.0.0.1:{}", node.ports[0])).collect();
+        addresses.join(",")
     }
 
     pub fn tls_address(&self) -> String {
-        format!("127.0.0.1:{}", self.ports[2])
+        format!("127.0.0.1:{}", self.nodes[0].ports[2])
+    }
+
+    /// Runs `java/Administer.java`, with `arguments` split at white space.
+    pub fn administer(&self, arguments: &str) {
+        let mut java = Command::new("java");
+        java.arg("-cp").arg(self.directory.join("../lib/*")).arg(format!("{JAVA_SOURCES}/Administer.java"));
+        Finished::of(java.arg(self.address()).args(arguments.split_whitespace())).ok();
     }
 
     pub fn config(&self) -> ClientConfig {
@@ -81,7 +170,7 @@ impl Broker {
         config
     }
 
-    fn admin(&self) -> AdminClient<DefaultClientContext> {
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.config().create().unwrap()
     }
 
@@ -90,6 +179,18 @@ impl Broker {
         let metadata =
             rdkafka::producer::Producer::client(&client).fetch_metadata(Some(topic), PATIENCE).unwrap();
         metadata.topics()[0].partitions().len() as i32
+    }
+
+    pub fn replicas(&self, topic: &str) -> usize {
+        let metadata = self.admin().inner().fetch_metadata(Some(topic), PATIENCE).unwrap();
+        metadata.topics()[0].partitions()[0].replicas().len()
+    }
+
+    /// Removes a group's offsets, as their retention would.
+    pub fn forget_group(&self, group: &str) {
+        eventually("the group is empty, and deleted", || {
+            block_on(self.admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0).ok()
+        });
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -102,7 +203,17 @@ impl Broker {
     }
 
     pub fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        self.create_with_replicas(topic, partitions, self.nodes.len() as i32, settings);
+    }
+
+    pub fn create_with_replicas(
+        &self,
+        topic: &str,
+        partitions: i32,
+        replicas: i32,
+        settings: &[(&str, &str)],
+    ) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
         let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions);

@@ -1,6 +1,6 @@
 //! Steady clients that outlast any outage, and remember what was acknowledged to them.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use actix_web::{App, HttpServer, web};
@@ -26,6 +26,12 @@ pub struct Load {
     pub seed: u64,
     pub urls: u64,
     pub stop: AtomicBool,
+    /// While this is set, the clients send nothing.
+    pub idle: AtomicBool,
+    /// The updates that Kafka has acknowledged.
+    pub produced: AtomicUsize,
+    /// Between two requests of one client.
+    pub pause: Duration,
 }
 
 /// The answer, unless the daemon is away, frozen or not serving.
@@ -38,8 +44,14 @@ fn answer(request: RequestBuilder) -> Option<String> {
 }
 
 impl Load {
+    pub fn new(seed: u64, urls: u64) -> Self {
+        Self { seed, urls, stop: false.into(), idle: false.into(), produced: 0.into(), pause: PAUSE }
+    }
+
     fn ticks(&self) -> impl Iterator<Item = usize> {
-        (0..).inspect(|_| std::thread::sleep(PAUSE)).take_while(|_| !self.stop.load(Relaxed))
+        let ticks =
+            (0..).inspect(|_| std::thread::sleep(self.pause)).take_while(|_| !self.stop.load(Relaxed));
+        ticks.filter(|_| !self.idle.load(Relaxed))
     }
 
     fn batches(&self) -> impl Iterator<Item = Vec<Doc>> {
@@ -49,7 +61,10 @@ impl Load {
 
     pub fn produce(&self, deployment: &mut Deployment, keys: Keys) {
         let producer = deployment.producer(&[]);
-        self.batches().for_each(|batch| deployment.send_with(&producer, keys, &batch));
+        for batch in self.batches() {
+            deployment.send_with(&producer, keys, &batch);
+            self.produced.fetch_add(batch.len(), Relaxed);
+        }
     }
 
     /// Posts each batch until it is acknowledged, and returns them all.

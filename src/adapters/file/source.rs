@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::codec::{Decoder, FirstFetchTime, Reader, Reject};
 use crate::documents::{Delivery, Source, weight};
 use crate::error::{Error, Result};
+use crate::log_sampler::LogSampler;
 use crate::model::Document;
 use crate::runtime::spawn_thread;
 
@@ -127,8 +128,11 @@ pub struct FileSource {
 impl FileSource {
     /// A source with no inputs yet.
     pub fn builder(decoder: Decoder) -> FileSourceBuilder {
-        let log = |reject| {
-            tracing::warn!("rejected {reject}");
+        let sampler = LogSampler::default();
+        let log = move |reject| {
+            if sampler.admits("rejects") {
+                tracing::warn!("rejected {reject}");
+            }
             Ok(())
         };
         FileSourceBuilder { decoder, inputs: Vec::new(), on_reject: Box::new(log) }

@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use super::deadline::ClosedAside;
 use super::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
 
@@ -51,6 +52,7 @@ const TUNED_FOR_CONSUMERS: Properties = &[
     ("fetch.wait.max.ms", "100"),
     ("fetch.max.bytes", "8388608"),
     ("queued.max.messages.kbytes", "16384"),
+    ("queued.min.messages", "100000"),
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "1000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
@@ -86,11 +88,7 @@ impl KafkaOptions {
                 )));
             }
         }
-        let timeout = self
-            .config(Kind::Producer)
-            .get("transaction.timeout.ms")
-            .and_then(|timeout| timeout.parse().ok());
-        if timeout.is_some_and(|timeout| self.commit_interval > Duration::from_millis(timeout) / 2) {
+        if self.commit_interval > self.transaction_timeout() / 2 {
             return Err(Error::Invalid(
                 "commit-interval must be at most half of the Kafka property transaction.timeout.ms".into(),
             ));
@@ -101,6 +99,20 @@ impl KafkaOptions {
             Some((_, topic)) => Err(Error::Invalid(format!("the topic {topic} is given for two purposes"))),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn transaction_timeout(&self) -> Duration {
+        self.milliseconds(Kind::Producer, "transaction.timeout.ms")
+    }
+
+    pub(super) fn session_timeout(&self) -> Duration {
+        self.milliseconds(Kind::Consumer, "session.timeout.ms")
+    }
+
+    /// The value of a property that is tuned above. librdkafka refuses one that is no number.
+    fn milliseconds(&self, kind: Kind, property: &str) -> Duration {
+        let value = self.config(kind).get(property).and_then(|value| value.parse::<u32>().ok());
+        Duration::from_millis(value.unwrap_or(u32::MAX).into())
     }
 
     pub(super) fn config(&self, kind: Kind) -> ClientConfig {
@@ -116,11 +128,11 @@ impl KafkaOptions {
         } else {
             RDKafkaLogLevel::Warning
         });
-        // Two names for one property would be applied in no fixed order.
-        let given = self.client.iter().map(|(key, value)| match key.as_str() {
-            "compression.type" => ("compression.codec", value.as_str()),
-            key => (key, value.as_str()),
-        });
+        // The OpenSSL that is linked in looks only where these variables or its own build point.
+        if ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().all(|name| std::env::var_os(name).is_none()) {
+            config.set("ssl.ca.location", "probe");
+        }
+        let given = self.client.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         for (key, value) in tuned.iter().copied().chain(given).chain([fixed, FIXED_FOR_ALL].concat()) {
             config.set(key, value);
         }
@@ -128,12 +140,19 @@ impl KafkaOptions {
     }
 }
 
+/// Keeps a producer's batches within `capacity`, since a topic's size limit applies to a whole batch.
+pub(super) fn cap_batches(config: &mut ClientConfig, capacity: usize) {
+    const DEFAULT_BATCH: usize = 1_000_000;
+    let batch = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(DEFAULT_BATCH);
+    config.set("batch.size", capacity.min(batch).max(1).to_string());
+}
+
 /// rdkafka's own error would quote the value of a property that it does not know.
-pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Send>(
     config: &ClientConfig,
     context: C,
-) -> Result<T> {
-    config.create_with_context(context).map_err(|error| match error {
+) -> Result<ClosedAside<T>> {
+    config.create_with_context(context).map(ClosedAside::new).map_err(|error| match error {
         KafkaError::ClientConfig(_, reason, key, value) => Error::Invalid(format!(
             "the Kafka property {key}: {}",
             reason.replace(&format!("\"{value}\""), "(hidden)")
@@ -174,16 +193,24 @@ impl ClientContext for Logging {
 
 impl ConsumerContext for Logging {}
 
+/// Whether a poll's error is about a connection, which librdkafka makes again by itself.
+pub(super) fn is_passing(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{AllBrokersDown, BrokerTransportFailure, Resolve};
+    matches!(error, KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown | Resolve))
+}
+
 /// An offset for each of some partitions of one topic.
 pub(super) type Offsets = BTreeMap<i32, i64>;
 
 /// A client outside the group that sees uncommitted records, and so the true high watermark.
-pub(super) struct Probe(pub BaseConsumer<Logging>);
+pub(super) struct Probe(pub ClosedAside<BaseConsumer<Logging>>);
 
 impl Probe {
+    /// It has the group's name only to read the group's offsets.
     pub fn new(options: &KafkaOptions) -> Result<Self> {
-        create(options.config(Kind::Consumer).set("isolation.level", "read_uncommitted"), Logging::default())
-            .map(Self)
+        let mut config = options.config(Kind::Consumer);
+        config.set("isolation.level", "read_uncommitted").set("group.id", &options.group);
+        create(&config, Logging::default()).map(Self)
     }
 
     /// Why the last connection failed, if one has since the last call.

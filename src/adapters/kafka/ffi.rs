@@ -1,44 +1,137 @@
-//! The two things that rdkafka does not wrap safely.
+//! What rdkafka does not wrap safely: the ids of topics, our permissions, and headers.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
 use std::ptr;
 
 use rdkafka::ClientContext;
-use rdkafka::bindings as rd;
+use rdkafka::bindings::{
+    self as rd, rd_kafka_AclOperation_t as AclOperation, rd_kafka_admin_op_t as AdminCall,
+};
 use rdkafka::client::Client;
 use rdkafka::message::{BorrowedMessage, Header};
-use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+use rdkafka::types::RDKafkaRespErr::{
+    RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED as GROUP_DENIED, RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR,
+};
 
 use super::client::REQUEST_TIMEOUT;
 
-/// The id that tells `topic` from an earlier topic of the same name.
-pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str) -> Option<String> {
-    let name = CString::new(topic).ok()?;
-    // SAFETY: `client` and `name` outlive the calls. The queue, the collection and the event are each
-    // destroyed once, and what is borrowed from the event is copied before that.
+/// What an ACL can allow, with its number in Kafka's protocol.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operation {
+    Read = 3,
+    Write = 4,
+    Delete = 6,
+}
+
+/// The operations that the broker allows us, or `None` if it did not say.
+#[derive(Default)]
+pub(super) struct Allowed(Option<Vec<u32>>);
+
+impl Allowed {
+    pub fn denies(&self, operation: Operation) -> bool {
+        self.0.as_ref().is_some_and(|allowed| !allowed.contains(&(operation as u32)))
+    }
+
+    /// # Safety
+    /// `operations` is null, or points to `count` values.
+    unsafe fn copy(operations: *const AclOperation, count: usize) -> Self {
+        if operations.is_null() {
+            return Self(None);
+        }
+        // SAFETY: the caller's promise. They are read as numbers, since a broker may know more of them.
+        Self(Some(unsafe { std::slice::from_raw_parts(operations.cast::<u32>(), count) }.to_vec()))
+    }
+}
+
+pub(super) struct TopicDescription {
+    /// Tells the topic from an earlier one of the same name.
+    pub id: String,
+    pub allowed: Allowed,
+}
+
+/// Makes an admin request with `send`, and gives a successful answer to `read`.
+fn ask<C: ClientContext, T>(
+    client: &Client<C>,
+    call: AdminCall,
+    send: impl FnOnce(*const rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
+    read: impl FnOnce(*mut rd::rd_kafka_event_t) -> Option<T>,
+) -> Option<T> {
+    // SAFETY: `client` outlives the calls. The options, the queue and the event are each destroyed
+    // once, after their last use.
     unsafe {
+        let options = rd::rd_kafka_AdminOptions_new(client.native_ptr(), call);
+        let error = rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+        if !error.is_null() {
+            rd::rd_kafka_error_destroy(error);
+        }
         let queue = rd::rd_kafka_queue_new(client.native_ptr());
-        let topics = rd::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
-        rd::rd_kafka_DescribeTopics(client.native_ptr(), topics, ptr::null(), queue);
-        rd::rd_kafka_TopicCollection_destroy(topics);
+        send(options, queue);
+        rd::rd_kafka_AdminOptions_destroy(options);
         let event = rd::rd_kafka_queue_poll(queue, REQUEST_TIMEOUT.as_millis() as i32);
-        let mut id = None;
+        let mut answer = None;
         if !event.is_null() {
-            let (result, mut count) = (rd::rd_kafka_event_DescribeTopics_result(event), 0);
-            if rd::rd_kafka_event_error(event) == NO_ERROR && !result.is_null() {
-                let described = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-                if count == 1 && rd::rd_kafka_TopicDescription_error(*described).is_null() {
-                    let text =
-                        rd::rd_kafka_Uuid_base64str(rd::rd_kafka_TopicDescription_topic_id(*described));
-                    id = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
-                }
+            if rd::rd_kafka_event_error(event) == NO_ERROR {
+                answer = read(event);
             }
             rd::rd_kafka_event_destroy(event);
         }
         rd::rd_kafka_queue_destroy(queue);
-        id
+        answer
     }
+}
+
+pub(super) fn describe_topic<C: ClientContext>(client: &Client<C>, topic: &str) -> Option<TopicDescription> {
+    let name = CString::new(topic).ok()?;
+    // SAFETY: `client` and `name` outlive the call, which copies the collection.
+    let send = |options, queue| unsafe {
+        let topics = rd::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        rd::rd_kafka_DescribeTopics(client.native_ptr(), topics, options, queue);
+        rd::rd_kafka_TopicCollection_destroy(topics);
+    };
+    // SAFETY: each pointer is checked before it is read, and what the event owns is copied.
+    let read = |event| unsafe {
+        let result = rd::rd_kafka_event_DescribeTopics_result(event).as_ref()?;
+        let mut count = 0;
+        let described = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        if count != 1 || !rd::rd_kafka_TopicDescription_error(*described).is_null() {
+            return None;
+        }
+        let id = rd::rd_kafka_Uuid_base64str(rd::rd_kafka_TopicDescription_topic_id(*described));
+        if id.is_null() {
+            return None;
+        }
+        let operations = rd::rd_kafka_TopicDescription_authorized_operations(*described, &mut count);
+        Some(TopicDescription {
+            id: CStr::from_ptr(id).to_string_lossy().into_owned(),
+            allowed: Allowed::copy(operations, count),
+        })
+    };
+    ask(client, AdminCall::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, send, read)
+}
+
+pub(super) fn allowed_on_group<C: ClientContext>(client: &Client<C>, group: &str) -> Allowed {
+    let Ok(name) = CString::new(group) else { return Allowed::default() };
+    // SAFETY: `client` and `name` outlive the call, which copies the name.
+    let send = |options, queue| unsafe {
+        rd::rd_kafka_DescribeConsumerGroups(client.native_ptr(), &mut name.as_ptr(), 1, options, queue);
+    };
+    // SAFETY: each pointer is checked before it is read, and what the event owns is copied.
+    let read = |event| unsafe {
+        let result = rd::rd_kafka_event_DescribeConsumerGroups_result(event).as_ref()?;
+        let mut count = 0;
+        let described = rd::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+        if count != 1 {
+            return None;
+        }
+        let error = rd::rd_kafka_ConsumerGroupDescription_error(*described);
+        if !error.is_null() {
+            return (rd::rd_kafka_error_code(error) == GROUP_DENIED).then(|| Allowed(Some(Vec::new())));
+        }
+        let operations = rd::rd_kafka_ConsumerGroupDescription_authorized_operations(*described, &mut count);
+        Some(Allowed::copy(operations, count))
+    };
+    ask(client, AdminCall::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, send, read).unwrap_or_default()
 }
 
 /// A message's headers, without any whose name is not UTF-8: rdkafka's accessor panics on those.

@@ -3,6 +3,7 @@
 //! A rebalance only records the assignment. Nothing is fetched until the state has been restored and
 //! `resume` names the offsets, and each poll ends the work as soon as the assignment is another.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +12,22 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-use super::client::{self, Kind, Probe, REQUEST_TIMEOUT};
+use super::client::{self, Kind, REQUEST_TIMEOUT};
+use super::deadline::ClosedAside;
 use super::record::Incoming;
-use super::{Doing, ExpiredInput, Halt, KafkaOptions, Step};
+use super::sizing::{self, Polled};
+use super::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
+use crate::failpoint;
 
 /// Between a member's client id and the URL at which it answers lookups.
 pub(super) const URL_MARK: char = '@';
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+const PREFETCH_RECORDS: &str = "queued.min.messages";
 
 /// A partition of the input topic, or of the routing topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +43,39 @@ impl KafkaOptions {
     pub(super) fn lane_topic(&self, routed: bool) -> &str {
         if routed { &self.routing } else { &self.input }
     }
+
+    pub(super) fn lane_of(&self, element: &TopicPartitionListElem<'_>) -> Lane {
+        Lane { routed: element.topic() == self.routing, partition: element.partition() }
+    }
+
+    pub(super) fn offset_list(
+        &self,
+        offsets: impl IntoIterator<Item = (Lane, i64)>,
+    ) -> Step<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (lane, offset) in offsets {
+            let topic = self.lane_topic(lane.routed);
+            list.add_partition_offset(topic, lane.partition, Offset::Offset(offset)).doing("list offsets")?;
+        }
+        Ok(list)
+    }
+
+    /// The first offsets of `lanes`, or those past their last records as `consumer` may see them.
+    pub(super) fn lane_offsets<C: ConsumerContext>(
+        &self,
+        consumer: &BaseConsumer<C>,
+        lanes: &[Lane],
+        end: Offset,
+    ) -> Step<Positions> {
+        let mut positions = Positions::new();
+        for routed in [false, true] {
+            let partitions = lanes.iter().filter(|lane| lane.routed == routed).map(|lane| lane.partition);
+            for (partition, offset) in client::offsets(consumer, self.lane_topic(routed), partitions, end)? {
+                positions.insert(Lane { routed, partition }, offset);
+            }
+        }
+        Ok(positions)
+    }
 }
 
 pub(super) struct Assignment {
@@ -43,7 +83,7 @@ pub(super) struct Assignment {
     /// Holding a routing partition means owning the state partition of that number.
     pub owned: BTreeSet<i32>,
     /// Taken at the assignment: the broker checks a member's generation, and not what it owns.
-    pub member: ConsumerGroupMetadata,
+    pub member: Arc<ConsumerGroupMetadata>,
 }
 
 struct Context {
@@ -73,7 +113,7 @@ impl ConsumerContext for Context {
             let lanes: Vec<Lane> = lanes.collect();
             let owned = lanes.iter().filter(|lane| lane.routed).map(|lane| lane.partition).collect();
             tracing::info!("assigned {} partitions, owning state partitions {owned:?}", lanes.len());
-            Arc::new(Assignment { lanes, owned, member })
+            Arc::new(Assignment { lanes, owned, member: Arc::new(member) })
         });
         if let Err(error) =
             if assigned { consumer.assign(&TopicPartitionList::new()) } else { consumer.unassign() }
@@ -84,25 +124,43 @@ impl ConsumerContext for Context {
 }
 
 pub(super) struct Group {
-    consumer: BaseConsumer<Context>,
+    consumer: ClosedAside<BaseConsumer<Context>>,
     options: Arc<KafkaOptions>,
+    /// How many records may be fetched ahead. A consumer keeps its setting, so a change is for its successor.
+    prefetch: Cell<usize>,
 }
 
 impl Group {
-    pub fn join(options: Arc<KafkaOptions>) -> Result<Self> {
+    pub fn join(options: Arc<KafkaOptions>, prefetch: Option<usize>) -> Result<Self> {
         let mut config = options.config(Kind::Consumer);
+        if let Some(records) = prefetch {
+            config.set(PREFETCH_RECORDS, records.to_string());
+        }
+        let prefetch = config.get(PREFETCH_RECORDS).and_then(|records| records.parse().ok()).unwrap_or(1);
         config.set("group.id", &options.group);
         if let Some(url) = &options.advertised_url {
             config
                 .set("client.id", format!("{}{URL_MARK}{url}", config.get("client.id").unwrap_or_default()));
         }
         let context = Context { routing: options.routing.clone(), assignment: Mutex::default() };
-        let consumer: BaseConsumer<Context> = client::create(&config, context)?;
+        let consumer: ClosedAside<BaseConsumer<Context>> = client::create(&config, context)?;
         consumer
             .subscribe(&[&options.input, &options.routing])
             .doing("join the group")
             .map_err(Error::from)?;
-        Ok(Self { consumer, options })
+        Ok(Self { consumer, options, prefetch: Cell::new(prefetch) })
+    }
+
+    /// A new member, to take the place of this one.
+    pub fn successor(&self) -> Result<Self> {
+        Self::join(self.options.clone(), Some(self.prefetch.get()))
+    }
+
+    /// Tells the group, so that it need not wait for the session to time out.
+    pub fn leave(self) {
+        if self.consumer.close(LEAVE_TIMEOUT).is_err() {
+            tracing::warn!("cannot leave the group, so its other members wait for the session timeout");
+        }
     }
 
     pub fn assignment(&self) -> Option<Arc<Assignment>> {
@@ -126,20 +184,35 @@ impl Group {
 
     fn receive(&self, timeout: Duration) -> Step<Option<Incoming<'_>>> {
         match self.consumer.poll(timeout).transpose() {
-            Ok(message) => {
-                Ok(message
-                    .map(|message| Incoming { routed: message.topic() == self.options.routing, message }))
+            Ok(Some(message)) => {
+                let routed = message.topic() == self.options.routing;
+                Ok(Some(Incoming::new(message, routed)))
             }
-            // librdkafka reconnects and rejoins by itself.
-            Err(KafkaError::MessageConsumption(
-                Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve,
-            )) => Ok(None),
+            Ok(None) => Ok(None),
+            Err(error) if client::is_passing(&error) => Ok(None),
             Err(
                 error
                 @ (KafkaError::MessageConsumptionFatal(_) | KafkaError::MessageConsumption(Code::Fatal)),
             ) => Err(Halt::fatal(format!("cannot read the input: {error}"))),
             Err(error) => Err(error).doing("read the input"),
         }
+    }
+
+    /// Asks for a successor that fetches fewer records ahead, if those like `records` would fill the
+    /// memory with their keys and headers.
+    pub fn bound_prefetch(&self, records: &[Incoming<'_>]) -> Step<()> {
+        let mut polled = Polled { records: records.len(), ..Polled::default() };
+        for record in records {
+            polled.value_bytes += record.message.payload_len();
+            polled.envelope_bytes += record.envelope_bytes;
+        }
+        let Some(lower) = sizing::lower_prefetch(&polled, self.prefetch.get()) else { return Ok(()) };
+        self.prefetch.set(lower);
+        // The member's close can take a while, and it must fetch no more until then.
+        self.suspend()?;
+        Err(Halt::Rejoin(format!(
+            "keys and headers are so large that only {lower} records can be fetched ahead"
+        )))
     }
 
     /// Stops fetching, and discards what has been fetched.
@@ -149,7 +222,10 @@ impl Group {
 
     /// Fetches from `positions` on.
     pub fn resume(&self, positions: &Positions) -> Step<()> {
-        self.consumer.assign(&self.list(positions.iter())?).doing("start fetching")
+        if failpoint::hit("kafka::fetch_lost") {
+            return Ok(());
+        }
+        self.consumer.assign(&self.options.offset_list(positions.clone())?).doing("start fetching")
     }
 
     /// The offsets that the broker has committed, once no open transaction can change them.
@@ -157,47 +233,15 @@ impl Group {
         if assignment.lanes.is_empty() {
             return Ok(Positions::new());
         }
-        let list = self.list(assignment.lanes.iter().map(|lane| (lane, &0)))?;
+        let list = self.options.offset_list(assignment.lanes.iter().map(|lane| (*lane, 0)))?;
         self.positions(
             &self.consumer.committed_offsets(list, REQUEST_TIMEOUT).doing("get the committed offsets")?,
         )
     }
 
-    /// Where to start in each lane, given what is `committed` and what the broker still has.
-    pub fn starts(&self, assignment: &Assignment, committed: &Positions, probe: &Probe) -> Step<Positions> {
-        let (mut starts, mut gaps) = (Positions::new(), Vec::new());
-        for routed in [false, true] {
-            let topic = self.options.lane_topic(routed);
-            let partitions =
-                || assignment.lanes.iter().filter(|lane| lane.routed == routed).map(|lane| lane.partition);
-            let ends = client::offsets(&probe.0, topic, partitions(), Offset::End)?;
-            for (partition, first) in client::offsets(&probe.0, topic, partitions(), Offset::Beginning)? {
-                let lane = Lane { routed, partition };
-                // An offset past the end belongs to an earlier topic of this name.
-                let next = committed
-                    .get(&lane)
-                    .copied()
-                    .filter(|next| Some(next) <= ends.get(&partition))
-                    .unwrap_or(first);
-                if next < first {
-                    gaps.push(format!(
-                        "{} offsets of {topic}/{partition} ({next} to {})",
-                        first - next,
-                        first - 1
-                    ));
-                }
-                starts.insert(lane, next.max(first));
-            }
-        }
-        let report = format!("input expired before it was read: {}", gaps.join(", "));
-        match self.options.expired_input {
-            _ if gaps.is_empty() => {}
-            ExpiredInput::Skip => tracing::error!("{report}; going on without it"),
-            ExpiredInput::Stop => {
-                return Err(Halt::fatal(format!("{report}; to go on without it, use --expired-input skip")));
-            }
-        }
-        Ok(starts)
+    /// Where each lane ends for us, which is before any transaction that is still open.
+    pub fn readable_ends(&self, assignment: &Assignment) -> Step<Positions> {
+        self.options.lane_offsets(&self.consumer, &assignment.lanes, Offset::End)
     }
 
     /// How far polling has come, which unlike the last record's offset includes transaction markers.
@@ -205,25 +249,12 @@ impl Group {
         self.positions(&self.consumer.position().doing("get the position")?)
     }
 
-    pub fn list<'a>(&self, positions: impl Iterator<Item = (&'a Lane, &'a i64)>) -> Step<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (lane, offset) in positions {
-            let topic = self.options.lane_topic(lane.routed);
-            list.add_partition_offset(topic, lane.partition, Offset::Offset(*offset))
-                .doing("list offsets")?;
-        }
-        Ok(list)
-    }
-
     fn positions(&self, list: &TopicPartitionList) -> Step<Positions> {
         let mut positions = Positions::new();
         for element in list.elements() {
             element.error().doing("get an offset")?;
             if let Offset::Offset(offset) = element.offset() {
-                positions.insert(
-                    Lane { routed: element.topic() == self.options.routing, partition: element.partition() },
-                    offset,
-                );
+                positions.insert(self.options.lane_of(&element), offset);
             }
         }
         Ok(positions)

@@ -10,13 +10,14 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::Probe;
+use super::continuity::GroupOffsets;
 use super::group::Lane;
 use super::ownership::Lookup;
 use super::pipeline::Pipeline;
 use super::sender::Sender;
 use super::status::{Shared, Status};
 use super::topics::Topics;
-use super::{KafkaOptions, maintenance};
+use super::{Halt, KafkaOptions, check, checkpoint, survey};
 use crate::documents::{Document, Documents, DocumentsBuilder, Summary};
 use crate::error::{Error, Result, catch_panic};
 use crate::runtime::spawn_thread;
@@ -99,37 +100,49 @@ impl Kafka {
 }
 
 fn prepare(
-    options: KafkaOptions,
+    mut options: KafkaOptions,
     documents: DocumentsBuilder,
     data: PathBuf,
 ) -> Result<(Arc<Shared>, Arc<Sender>, Pipeline)> {
     options.validate()?;
+    let limits = options.decoder.limits.and(&documents.limits);
+    options.decoder.limits = limits.clone();
     let probe = Probe::new(&options)?;
     let topics = Topics::new(&options, &probe);
     topics.input_partitions()?;
+    // Each assignment checks this again. Here it comes before a topic is created or a cache discarded.
+    if let Err(Halt::Fatal(error)) =
+        GroupOffsets::read(&options, &probe).and_then(|offsets| offsets.verify_changelog())
+    {
+        return Err(error);
+    }
     topics.create_missing()?;
     let layout = topics.layout()?;
-    let documents = block_on(documents.open_cache(&data, layout.origin.clone()))?;
-    let (instance, reflected) = maintenance::load(&documents)?;
-    let status = Mutex::new(Status { reflected, ..Status::default() });
-    let (options, origin) = (Arc::new(options), layout.origin.clone());
+    for risk in check::risks(&topics)? {
+        tracing::warn!("{risk}");
+    }
+    let sender = Sender::new(&topics)?;
+    let documents = block_on(documents.limits(limits).open_cache(&data, topics.origin(&layout.changelog)?))?;
+    let checkpoint::Checkpoint { instance, reflected, input_read } =
+        checkpoint::load(&documents, &options.input)?;
     let shared = Arc::new(Shared {
-        options,
+        options: Arc::new(options),
         probe,
         documents,
-        origin,
-        partitions: layout.partitions,
-        status,
+        changelog: layout.changelog.clone(),
+        status: Mutex::new(Status { reflected, input_read, ..Status::default() }),
         settling: Default::default(),
         stop: CancellationToken::new(),
+        dead_letter_log: Default::default(),
     });
-    Ok((shared.clone(), Arc::new(Sender::new(&shared.options)?), Pipeline::new(shared, instance, layout)?))
+    Ok((shared.clone(), Arc::new(sender), Pipeline::new(shared, instance, layout)?))
 }
 
 fn run(shared: &Arc<Shared>, pipeline: Pipeline) -> Result<()> {
-    let maintained = shared.clone();
-    spawn_thread("kafka-upkeep", move || maintenance::run(&maintained))?;
+    let (surveyed, checkpointed) = (shared.clone(), shared.clone());
+    spawn_thread("kafka-survey", move || survey::run(&surveyed))?;
+    spawn_thread("kafka-checkpoint", move || checkpoint::run(&checkpointed))?;
     let result = catch_panic(|| pipeline.run()).map_err(Error::Panicked).flatten();
     shared.stop.cancel();
-    result.and(maintenance::checkpoint(shared)).and(block_on(shared.documents.close()))
+    result.and(checkpoint::write(shared)).and(block_on(shared.documents.close()))
 }

@@ -13,11 +13,15 @@
 //! # }
 //! ```
 
+mod check;
+mod checkpoint;
 mod client;
+mod continuity;
+mod creation;
+mod deadline;
 mod ffi;
 mod group;
 mod handle;
-mod maintenance;
 mod options;
 mod ownership;
 mod pipeline;
@@ -26,17 +30,19 @@ mod record;
 mod replay;
 mod sender;
 mod session;
+mod sizing;
 mod status;
+mod survey;
 mod topics;
 mod transaction;
 
+pub(crate) use check::{Finding, check};
 pub use handle::Kafka;
 pub use options::{ExpiredInput, KafkaOptions};
 pub(crate) use ownership::Lookup;
 pub(crate) use replay::export;
 pub(crate) use sender::Sender;
 pub(crate) use status::Phase;
-pub(crate) use topics::check;
 
 use crate::error::Error;
 
@@ -47,6 +53,8 @@ enum Halt {
     Interrupted,
     /// Starting again from what the broker has committed may help.
     Retry(String),
+    /// As `Retry`, with a new member of the group in place of this one.
+    Rejoin(String),
     Fatal(Error),
 }
 
@@ -72,7 +80,7 @@ impl From<Halt> for Error {
     fn from(halt: Halt) -> Self {
         match halt {
             Halt::Interrupted => Self::Stopping,
-            Halt::Retry(reason) => Self::Adapter(reason),
+            Halt::Retry(reason) | Halt::Rejoin(reason) => Self::Adapter(reason),
             Halt::Fatal(error) => error,
         }
     }

@@ -6,6 +6,17 @@ use std::time::Duration;
 use crate::adapters::jobs::ChangeJobs;
 use crate::codec::{Decoder, Format};
 
+/// librdkafka's second names for properties. Given under both, one would be applied in no fixed order.
+const ALIASES: [(&str, &str); 7] = [
+    ("compression.type", "compression.codec"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+    ("retries", "message.send.max.retries"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+];
+
 /// What to do about input that the broker deleted before it was read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,6 +43,7 @@ pub struct KafkaOptions {
     pub(super) commit_interval: Duration,
     pub(super) checkpoint_interval: Duration,
     pub(super) expired_input: ExpiredInput,
+    pub(super) accept_new_changelog: bool,
     pub(super) client: BTreeMap<String, String>,
     pub(super) advertised_url: Option<String>,
     pub(super) change_jobs: Option<ChangeJobs>,
@@ -57,6 +69,7 @@ impl KafkaOptions {
             commit_interval: Duration::from_millis(100),
             checkpoint_interval: Duration::from_secs(30),
             expired_input: ExpiredInput::Stop,
+            accept_new_changelog: false,
             client: BTreeMap::new(),
             advertised_url: None,
             change_jobs: None,
@@ -84,6 +97,8 @@ impl KafkaOptions {
     }
 
     /// Reads the input. Output is written in the decoder's format.
+    ///
+    /// Limits that are set here and limits that are set on the `DocumentsBuilder` both hold.
     pub fn decoder(self, decoder: Decoder) -> Self {
         Self { decoder, ..self }
     }
@@ -104,9 +119,21 @@ impl KafkaOptions {
         Self { expired_input, ..self }
     }
 
-    /// Sets a librdkafka property. One that would break the guarantee is refused at the start.
+    /// Whether to go on from the group's offsets although they were reached with another changelog:
+    /// another state topic, or another or a recreated output topic. By default that is refused,
+    /// because every document that the new changelog lacks would be forgotten.
+    pub fn accept_new_changelog(self, accept_new_changelog: bool) -> Self {
+        Self { accept_new_changelog, ..self }
+    }
+
+    /// Sets a librdkafka property, in place of an earlier value under any of its names. One that would
+    /// break the guarantee is refused at the start.
     pub fn set(mut self, property: impl Into<String>, value: impl Into<String>) -> Self {
-        self.client.insert(property.into(), value.into());
+        let mut property = property.into();
+        if let Some((_, name)) = ALIASES.iter().find(|(alias, _)| *alias == property) {
+            property = (*name).to_owned();
+        }
+        self.client.insert(property, value.into());
         self
     }
 

@@ -53,9 +53,9 @@ impl Shared {
         let settled = tokio::time::timeout(SILENCE, self.settling.read()).await;
         let _settled = settled.map_err(|_| busy("a transaction is taking long to commit"))?;
         {
-            let (status, partition) = (self.status.lock(), partition_of(url, self.partitions));
-            if let Some(reason) = status.phase.problem() {
-                return Err(busy(&reason));
+            let (status, partition) = (self.status.lock(), partition_of(url, self.changelog.partitions));
+            if status.phase != Phase::Running {
+                return Err(busy(&status.problem().unwrap_or_default()));
             }
             if !status.owned.contains(&partition) {
                 let owner = status.owners.as_ref().and_then(|owners| owners.get(&partition)).cloned();

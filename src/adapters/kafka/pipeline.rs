@@ -4,53 +4,67 @@
 //! changelog, and resume from the offsets that the broker has. A rebalance takes that path too.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::group::Group;
+use super::group::{Assignment, Group};
 use super::producer::TransactionalProducer;
 use super::session::{POLL, Session};
+use super::sizing::TransactionLimit;
 use super::status::{Every, Phase, Shared};
 use super::topics::{Layout, Topics};
 use super::{Halt, Step};
 use crate::error::Result;
+use crate::watchdog::WatchedStep;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How much longer than a dead member's session a rebalance may take before we join afresh.
+const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct Pipeline {
     shared: Arc<Shared>,
     group: Group,
     /// Stable for a data directory, so that a restart settles the transaction that a crash left open.
-    instance: String,
+    transactional_id: String,
     producer: Option<TransactionalProducer>,
     /// As found at the start, for the first producer. Later ones look again, since limits can change.
     layout: Option<Layout>,
+    limit: TransactionLimit,
+    step: WatchedStep,
 }
 
 impl Pipeline {
     pub fn new(shared: Arc<Shared>, instance: String, layout: Layout) -> Result<Self> {
+        let transactional_id = format!("{}-{instance}", shared.options.group);
+        tracing::info!("the transactional id is {transactional_id}");
         Ok(Self {
-            group: Group::join(shared.options.clone())?,
-            shared,
-            instance,
+            group: Group::join(shared.options.clone(), None)?,
+            transactional_id,
             producer: None,
             layout: Some(layout),
+            limit: TransactionLimit::new(shared.options.transaction_timeout()),
+            step: shared.documents.watchdog().watch("starting the Kafka pipeline"),
+            shared,
         })
     }
 
     /// Runs until it is stopped or cannot go on, and then leaves the group.
     pub fn run(mut self) -> Result<()> {
+        let result = self.work_until_stopped();
+        self.step.next("leaving the consumer group");
+        self.group.leave();
+        result
+    }
+
+    fn work_until_stopped(&mut self) -> Result<()> {
         while !self.shared.stop.is_cancelled() {
-            let result = self.work();
-            match result {
+            match self.work() {
                 Ok(()) | Err(Halt::Interrupted) => self.shared.enter(Phase::Joining),
                 Err(Halt::Fatal(error)) => return Err(error),
-                Err(Halt::Retry(reason)) => {
-                    tracing::warn!("{reason}; trying again from the last commit");
-                    self.shared.enter(Phase::Stalled(reason));
-                    let (_, pause) = (self.group.suspend(), Every::new(RETRY_PAUSE));
-                    while !pause.left().is_zero() {
-                        let _ = self.group.idle(POLL);
-                    }
+                Err(Halt::Retry(reason)) => self.pause(reason),
+                Err(Halt::Rejoin(reason)) => {
+                    tracing::warn!("{reason}; joining the group afresh");
+                    self.shared.enter(Phase::Joining);
+                    self.group = self.group.successor()?;
                 }
             }
             self.producer.take_if(|producer| producer.open);
@@ -58,25 +72,50 @@ impl Pipeline {
         Ok(())
     }
 
+    fn pause(&self, reason: String) {
+        tracing::warn!("{reason}; trying again from the last commit");
+        self.shared.enter(Phase::Stalled(reason));
+        self.step.next("pausing after a failure");
+        let _ = self.group.suspend();
+        let pause = Every::new(RETRY_PAUSE);
+        while !pause.left().is_zero() {
+            let _ = self.group.idle(POLL);
+        }
+    }
+
     /// Works on one assignment for as long as nothing goes wrong.
     fn work(&mut self) -> Step<()> {
         let shared = &*self.shared;
         let topics = Topics::new(&shared.options, &shared.probe);
+        self.step.next("setting up transactions");
         let producer = match &mut self.producer {
             Some(producer) => producer,
             empty => {
                 let layout = self.layout.take().map_or_else(|| topics.layout(), Ok)?;
-                empty.insert(TransactionalProducer::new(&shared.options, &self.instance, layout)?)
+                empty.insert(TransactionalProducer::new(&shared.options, &self.transactional_id, layout)?)
             }
         };
-        let assignment = loop {
-            match self.group.assignment() {
-                _ if shared.stop.is_cancelled() => return Ok(()),
-                Some(assignment) => break assignment,
-                None => self.group.idle(POLL)?,
-            }
-        };
-        topics.verify_origin(&shared.origin)?;
-        Session::new(shared, &self.group, assignment, producer).run()
+        let assignment = await_assignment(shared, &self.group, &self.step)?;
+        topics.verify_changelog(&shared.changelog)?;
+        Session::new(shared, &self.group, assignment, producer, &mut self.limit, &self.step).run()
     }
+}
+
+/// The time in which the cluster does not answer is not held against the consumer.
+fn await_assignment(shared: &Shared, group: &Group, step: &WatchedStep) -> Step<Arc<Assignment>> {
+    let patience = shared.options.session_timeout() + JOIN_PATIENCE;
+    let mut reachable_since = Instant::now();
+    while !shared.stop.is_cancelled() {
+        step.next("joining the consumer group");
+        if let Some(assignment) = group.assignment() {
+            return Ok(assignment);
+        }
+        if shared.status.lock().unreachable.is_some() {
+            reachable_since = Instant::now();
+        } else if reachable_since.elapsed() > patience {
+            return Err(Halt::Rejoin(format!("the group has assigned nothing in {patience:?}")));
+        }
+        group.idle(POLL)?;
+    }
+    Err(Halt::Interrupted)
 }

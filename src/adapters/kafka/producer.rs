@@ -3,6 +3,7 @@
 //! After any error it is dropped, and never aborted: initialising its successor under the same id
 //! settles the open transaction either way, even one whose commit had an unknown outcome.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,13 +15,17 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use super::client::{self, Kind, Offsets, REQUEST_TIMEOUT};
+use super::deadline::{ClosedAside, within};
 use super::record::Outgoing;
 use super::topics::Layout;
 use super::{Doing, Halt, KafkaOptions, Step};
 use crate::failpoint;
+use crate::watchdog::WatchedStep;
 
-const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_BATCH: usize = 1_000_000;
+/// How long a call may run past its own timeout before it is given up.
+const CALL_GRACE: Duration = Duration::from_secs(1);
+/// How long no delivery report may come, even where a transaction may take longer.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Reports {
@@ -66,24 +71,52 @@ impl ProducerContext for Context {
 }
 
 pub(super) struct TransactionalProducer {
-    inner: BaseProducer<Context>,
+    inner: Arc<ClosedAside<BaseProducer<Context>>>,
     changelog: String,
+    longest_silence: Duration,
     pub layout: Layout,
     /// Whether a transaction has begun and is not known to have committed.
     pub open: bool,
 }
 
 impl TransactionalProducer {
-    pub fn new(options: &KafkaOptions, instance: &str, layout: Layout) -> Step<Self> {
+    pub fn new(options: &KafkaOptions, transactional_id: &str, layout: Layout) -> Step<Self> {
         let mut config = options.config(Kind::Producer);
-        let batch = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(MAX_BATCH);
-        config.set("batch.size", layout.smallest_capacity().clamp(1, batch.max(1)).to_string());
-        config.set("transactional.id", format!("{}-{instance}", options.group));
-        let inner: BaseProducer<Context> = client::create(&config, Context::default())?;
+        client::cap_batches(&mut config, layout.smallest_capacity());
+        config.set("transactional.id", transactional_id);
+        // Starting over from the bootstrap brokers leaves a producer with a dead group coordinator.
+        // After a failure its successor starts from them anyway.
+        config.set("metadata.recovery.strategy", "none");
+        let producer = Self {
+            inner: Arc::new(client::create(&config, Context::default())?),
+            changelog: options.changelog().to_owned(),
+            longest_silence: options.transaction_timeout().min(LONGEST_SILENCE),
+            layout,
+            open: false,
+        };
         // Asking for metadata connects at once; the search for a coordinator would wait for a timer.
-        inner.client().fetch_metadata(Some(options.changelog()), REQUEST_TIMEOUT).doing("reach Kafka")?;
-        inner.init_transactions(REQUEST_TIMEOUT).doing("set up transactions")?;
-        Ok(Self { inner, changelog: options.changelog().to_owned(), layout, open: false })
+        let metadata = producer.inner.client().fetch_metadata(Some(options.changelog()), REQUEST_TIMEOUT);
+        metadata.doing(&format!("reach Kafka at {}", options.brokers))?;
+        producer.call("set up transactions", |producer, timeout| producer.init_transactions(timeout))?;
+        Ok(producer)
+    }
+
+    /// Makes a transactional call, and repeats it while that is allowed and there is time.
+    fn call(
+        &self,
+        what: &str,
+        call: impl Fn(&BaseProducer<Context>, Duration) -> KafkaResult<()> + Send + 'static,
+    ) -> Step<()> {
+        let (producer, deadline) = (self.inner.clone(), Instant::now() + REQUEST_TIMEOUT);
+        let repeat = move || loop {
+            match call(&producer, deadline.saturating_duration_since(Instant::now())) {
+                Err(KafkaError::Transaction(error)) if error.is_retriable() && Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                result => return result,
+            }
+        };
+        within(REQUEST_TIMEOUT + CALL_GRACE, what, repeat)?.doing(what)
     }
 
     fn begin(&mut self) -> Step<()> {
@@ -118,16 +151,24 @@ impl TransactionalProducer {
     ///
     /// The offsets are what the broker fences on. They go only once every record is in the log, so a
     /// transaction that passes the fence lies wholly below the watermark that a new owner waits for.
-    pub fn commit(&mut self, offsets: &TopicPartitionList, member: &ConsumerGroupMetadata) -> Step<Offsets> {
+    pub fn commit(
+        &mut self,
+        offsets: TopicPartitionList,
+        member: &Arc<ConsumerGroupMetadata>,
+        step: &WatchedStep,
+    ) -> Step<Offsets> {
         self.begin()?;
-        let ends = self.await_deliveries()?;
+        let ends = self.await_deliveries(step)?;
         failpoint::hit("kafka::produced");
-        retry(|| self.inner.send_offsets_to_transaction(offsets, member, REQUEST_TIMEOUT))
-            .doing("commit the input's offsets")?;
+        let member = member.clone();
+        self.call("commit the input's offsets", move |producer, timeout| {
+            failpoint::hit("kafka::sending_offsets");
+            producer.send_offsets_to_transaction(&offsets, &member, timeout)
+        })?;
         if failpoint::hit("kafka::offsets_sent") {
             return Err(Halt::Retry("injected fault before the commit".into()));
         }
-        retry(|| self.inner.commit_transaction(REQUEST_TIMEOUT)).doing("commit a transaction")?;
+        self.call("commit a transaction", |producer, timeout| producer.commit_transaction(timeout))?;
         if failpoint::hit("kafka::committed") {
             return Err(Halt::Retry("injected loss of the commit's answer".into()));
         }
@@ -135,21 +176,26 @@ impl TransactionalProducer {
         Ok(ends)
     }
 
-    /// rdkafka's own flush waits in steps of 100 ms. librdkafka fails a record by the transaction's
-    /// timeout at the latest, so this ends.
-    fn await_deliveries(&self) -> Step<Offsets> {
+    /// rdkafka's own flush waits in steps of 100 ms.
+    fn await_deliveries(&self, step: &WatchedStep) -> Step<Offsets> {
+        let mut last_report = Instant::now();
         loop {
             let mut reports = self.inner.context().0.lock();
             if let Some(failure) = reports.failure.take() {
                 return Err(Halt::Retry(failure));
             }
-            if reports.pending == 0 {
+            let pending = reports.pending;
+            if pending == 0 {
                 return Ok(std::mem::take(&mut reports.changelog));
             }
             drop(reports);
-            let pending = self.inner.in_flight_count();
             self.serve_reports();
-            if self.inner.in_flight_count() == pending {
+            if self.inner.context().0.lock().pending < pending {
+                last_report = Instant::now();
+                step.next("committing a Kafka transaction");
+            } else if last_report.elapsed() > self.longest_silence {
+                return Err(Halt::Retry(format!("Kafka has taken no record in {:?}", self.longest_silence)));
+            } else {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
@@ -158,19 +204,5 @@ impl TransactionalProducer {
     /// Takes in the delivery reports that are ready, which frees their records.
     pub fn serve_reports(&self) {
         self.inner.poll(Duration::ZERO);
-    }
-}
-
-fn retry(call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
-    let started = Instant::now();
-    loop {
-        match call() {
-            Err(KafkaError::Transaction(error))
-                if error.is_retriable() && started.elapsed() < COMMIT_PATIENCE =>
-            {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            result => return result,
-        }
     }
 }

@@ -43,12 +43,17 @@ pub(super) struct Outgoing<'a> {
 
 impl Outgoing<'_> {
     pub fn size(&self) -> usize {
-        const FRAMING_PER_HEADER: usize = 10;
-        let header = |header: &Header<'_, &[u8]>| {
-            FRAMING_PER_HEADER + header.key.len() + header.value.map_or(0, <[u8]>::len)
-        };
-        self.key.map_or(0, <[u8]>::len) + self.value.len() + self.headers.iter().map(header).sum::<usize>()
+        envelope_bytes(self.key, &self.headers) + self.value.len()
     }
+}
+
+fn envelope_bytes(key: Option<&[u8]>, headers: &Headers<'_>) -> usize {
+    const FRAMING_PER_HEADER: usize = 10;
+    let mut bytes = key.map_or(0, <[u8]>::len);
+    for header in headers {
+        bytes += FRAMING_PER_HEADER + header.key.len() + header.value.map_or(0, <[u8]>::len);
+    }
+    bytes
 }
 
 /// A record of the input topic, or of the routing topic.
@@ -56,9 +61,16 @@ pub(super) struct Incoming<'a> {
     pub message: BorrowedMessage<'a>,
     /// Only a routed record's `docfold-` headers are believed.
     pub routed: bool,
+    /// The size of its key and headers.
+    pub envelope_bytes: usize,
 }
 
-impl Incoming<'_> {
+impl<'a> Incoming<'a> {
+    pub fn new(message: BorrowedMessage<'a>, routed: bool) -> Self {
+        let envelope_bytes = envelope_bytes(message.key(), &ffi::headers(&message));
+        Self { message, routed, envelope_bytes }
+    }
+
     fn ours(&self, key: &str) -> Option<&str> {
         let headers = self.routed.then(|| ffi::headers(&self.message))?;
         str::from_utf8(headers.iter().find(|header| header.key == key)?.value?).ok()

@@ -1,31 +1,62 @@
 //! Puts documents into a deployment from outside its pipeline.
 
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use std::sync::{Arc, OnceLock};
+
+use rdkafka::ClientConfig;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedHeaders;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
 use super::KafkaOptions;
 use super::client::{self, Kind, Logging, Probe};
+use super::deadline::ClosedAside;
 use super::record::{self, header};
-use super::topics::Topics;
+use super::topics::{self, Topics};
 use crate::codec::Format;
 use crate::error::{Error, Result};
 use crate::model::Document;
 
+type Producer = ClosedAside<FutureProducer<Logging>>;
+
 pub(crate) struct Sender {
-    producer: FutureProducer<Logging>,
+    producer: Producer,
+    unbatched: Arc<Unbatched>,
     options: KafkaOptions,
 }
 
+/// A producer that sends each record in a batch of its own, made when it is first needed.
+///
+/// The broker refuses a whole batch that is over a topic's limit. We may not be allowed to read that
+/// limit, and it can be lowered at any time. So only a refusal here shows that a record is too large.
+struct Unbatched {
+    config: ClientConfig,
+    producer: OnceLock<Result<Producer>>,
+}
+
+/// A document, and where it goes.
+struct Parcel {
+    topic: String,
+    format: Format,
+    document: Document,
+    headers: OwnedHeaders,
+}
+
 impl Sender {
-    pub(super) fn new(options: &KafkaOptions) -> Result<Self> {
+    pub(super) fn new(topics: &Topics<'_>) -> Result<Self> {
+        let options = topics.options;
         let mut config = options.config(Kind::Producer);
-        config.set(
-            "queue.buffering.max.kbytes",
-            (65_536 + options.decoder.limits.record_bytes / 256).to_string(),
-        );
+        let buffer_kbytes = 65_536 + options.decoder.limits.record_bytes / 256;
+        config.set("queue.buffering.max.kbytes", buffer_kbytes.to_string());
         config.set("message.timeout.ms", "15000").remove("transaction.timeout.ms");
-        Ok(Self { producer: client::create(&config, Logging::default())?, options: options.clone() })
+        let settings = topics.settings(&[&options.input, &options.routing])?;
+        client::cap_batches(
+            &mut config,
+            topics::capacity(settings.iter().filter_map(topics::max_message).min()),
+        );
+        let producer = client::create(&config, Logging::default())?;
+        config.set("batch.num.messages", "1");
+        let unbatched = Arc::new(Unbatched { config, producer: OnceLock::new() });
+        Ok(Self { producer, unbatched, options: options.clone() })
     }
 
     /// Checks the deployment's topics, and creates the missing ones. It blocks.
@@ -33,46 +64,77 @@ impl Sender {
         options.validate()?;
         let probe = Probe::new(options)?;
         let topics = Topics::new(options, &probe);
-        topics.create_missing().and_then(|()| topics.layout())?;
-        Self::new(options)
+        topics.create_missing()?;
+        topics.layout()?;
+        Self::new(&topics)
     }
 
     /// Returns once the input topic has `update`.
     pub fn update(&self, update: &Document) -> impl Future<Output = Result<()>> + use<> {
-        self.send(&self.options.input, self.options.decoder.format, update, OwnedHeaders::new())
+        self.send(Parcel {
+            topic: self.options.input.clone(),
+            format: self.options.decoder.format,
+            document: update.clone(),
+            headers: OwnedHeaders::new(),
+        })
     }
 
     /// Returns once the routing topic has `document`, for its owner to merge.
     pub fn import(&self, document: &Document) -> impl Future<Output = Result<()>> + use<> {
-        let mark = OwnedHeaders::new().insert(header(record::KIND, record::IMPORT));
-        self.send(&self.options.routing, Format::Protobuf, document, mark)
+        self.send(Parcel {
+            topic: self.options.routing.clone(),
+            format: Format::Protobuf,
+            document: document.clone(),
+            headers: OwnedHeaders::new().insert(header(record::KIND, record::IMPORT)),
+        })
     }
 
     /// Queues the record at once, so that records keep the order of the calls.
-    fn send(
-        &self,
-        topic: &str,
-        format: Format,
-        document: &Document,
-        headers: OwnedHeaders,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let mut value = Vec::new();
-        format.encode(document, &mut value);
-        let record = FutureRecord::to(topic).key(document.url()).payload(&value).headers(headers);
-        let queued = self.producer.send_result(record).map_err(|(error, _)| error);
-        let topic = topic.to_owned();
+    fn send(&self, parcel: Parcel) -> impl Future<Output = Result<()>> + use<> {
+        let queued = parcel.queue(&self.producer);
+        let unbatched = self.unbatched.clone();
         async move {
-            let delivered =
-                async { queued?.await.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error) };
-            delivered.await.map(drop).map_err(|error| match error.rdkafka_error_code() {
-                Some(RDKafkaErrorCode::MessageSizeTooLarge) => Error::TooLarge(format!(
-                    "a document is over the limit of the topic {topic} (max.message.bytes)"
-                )),
-                Some(RDKafkaErrorCode::QueueFull) => {
-                    Error::Overloaded(format!("too much is waiting for the topic {topic}"))
-                }
-                _ => Error::Adapter(format!("cannot write to {topic}: {error}")),
-            })
+            let mut result = delivery(queued).await;
+            if result.as_ref().is_err_and(is_too_large) {
+                result = delivery(parcel.queue(unbatched.producer()?)).await;
+            }
+            result.map_err(|error| parcel.explain(&error))
         }
     }
+}
+
+impl Unbatched {
+    fn producer(&self) -> Result<&Producer> {
+        let created = self.producer.get_or_init(|| client::create(&self.config, Logging::default()));
+        created.as_ref().map_err(Error::clone)
+    }
+}
+
+impl Parcel {
+    fn queue(&self, producer: &Producer) -> KafkaResult<DeliveryFuture> {
+        let mut value = Vec::new();
+        self.format.encode(&self.document, &mut value);
+        let record = FutureRecord::to(&self.topic).key(self.document.url()).payload(&value);
+        producer.send_result(record.headers(self.headers.clone())).map_err(|(error, _)| error)
+    }
+
+    fn explain(&self, error: &KafkaError) -> Error {
+        let topic = &self.topic;
+        if is_too_large(error) {
+            Error::TooLarge(format!("a document is over the limit of the topic {topic} (max.message.bytes)"))
+        } else if error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull) {
+            Error::Overloaded(format!("too much is waiting for the topic {topic}"))
+        } else {
+            Error::Adapter(format!("cannot write to {topic}: {error}"))
+        }
+    }
+}
+
+async fn delivery(queued: KafkaResult<DeliveryFuture>) -> KafkaResult<()> {
+    let report = queued?.await.map_err(|_| KafkaError::Canceled)?;
+    report.map(drop).map_err(|(error, _)| error)
+}
+
+fn is_too_large(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge)
 }

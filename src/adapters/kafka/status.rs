@@ -11,11 +11,10 @@ use super::KafkaOptions;
 use super::client::{Offsets, Probe};
 use super::group::Positions;
 use super::ownership::Pulse;
+use super::topics::Changelog;
 use crate::documents::Documents;
 use crate::error::Error;
-
-/// Of each transaction's dead letters, so that a flood of them cannot flood the log.
-const LOGGED_DEAD_LETTERS: usize = 3;
+use crate::log_sampler::LogSampler;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -63,18 +62,26 @@ pub(crate) struct Status {
     pub forwarded: u64,
     /// The changelog offsets that committed state reflects, whether or not it is written yet.
     pub(super) reflected: Offsets,
+    /// How far this directory has seen each input partition committed, under any assignment.
+    pub(super) input_read: Offsets,
     pub(super) failure: Option<Error>,
     /// The URL of each other partition's owner, once that has been asked for this assignment.
     pub(super) owners: Option<HashMap<i32, String>>,
     pub(super) pulse: Pulse,
     /// Why the cluster did not answer the last survey. An idle pipeline would not notice.
-    pub(super) unreachable: Option<String>,
+    pub unreachable: Option<String>,
 }
 
 impl Status {
-    /// Why it is not ready.
+    /// Why it is not ready. A cluster that does not answer comes before what follows from that.
     pub fn problem(&self) -> Option<String> {
-        self.phase.problem().or_else(|| self.unreachable.as_ref().map(|reason| format!("stalled: {reason}")))
+        if let Some(failure) = &self.failure {
+            return Some(format!("stopped: {failure}"));
+        }
+        match &self.unreachable {
+            Some(reason) => Some(format!("stalled: {reason}")),
+            None => self.phase.problem(),
+        }
     }
 }
 
@@ -82,12 +89,12 @@ pub(super) struct Shared {
     pub options: Arc<KafkaOptions>,
     pub probe: Probe,
     pub documents: Documents,
-    pub origin: String,
-    pub partitions: i32,
+    pub changelog: Changelog,
     pub status: Mutex<Status>,
     /// Held for writing while the broker may have committed what the actors have not.
     pub settling: tokio::sync::RwLock<()>,
     pub stop: CancellationToken,
+    pub dead_letter_log: LogSampler,
 }
 
 impl Shared {
@@ -102,8 +109,10 @@ impl Shared {
 
     /// Records a transaction whose state has been committed too.
     pub fn committed(&self, positions: &Positions, changelog: Offsets, tally: Tally, took: Duration) {
-        for DeadLetter { source, reason } in tally.dead_letters.iter().take(LOGGED_DEAD_LETTERS) {
-            tracing::warn!("rejected {source}: {reason}");
+        for DeadLetter { source, reason } in &tally.dead_letters {
+            if self.dead_letter_log.admits("dead letters") {
+                tracing::warn!("rejected {source}: {reason}");
+            }
         }
         let mut activity = self.documents.activity();
         activity.commit(took);
@@ -111,6 +120,8 @@ impl Shared {
         drop(activity);
         let mut status = self.status.lock();
         status.committed.clone_from(positions);
+        let input = positions.iter().filter(|(lane, _)| !lane.routed);
+        status.input_read.extend(input.map(|(lane, offset)| (lane.partition, *offset)));
         status.reflected.extend(changelog);
         status.nulls += tally.nulls;
         status.forwarded += tally.forwarded;

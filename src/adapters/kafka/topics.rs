@@ -1,53 +1,80 @@
-//! Checks the cluster's topics, and creates those that are ours to create.
+//! What the cluster's topics are like, and whether they are fit for use.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::client::Client;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::metadata::Metadata;
 
 use super::client::{Kind, Logging, Probe, REQUEST_TIMEOUT, create};
+use super::deadline::ClosedAside;
 use super::{Doing, Halt, KafkaOptions, Step, ffi};
 use crate::error::Result;
 
 /// Kafka's default, assumed where we may not read a topic's settings.
 const DEFAULT_MAX_MESSAGE: usize = 1 << 20;
-/// Room in the topics that we create for a key and headers beside the largest record.
-const HEADROOM: usize = 1 << 20;
+
+/// The very topic that state comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Changelog {
+    /// Its name and, in brackets, the id that tells it from an earlier topic of that name.
+    pub name: String,
+    id: String,
+    /// Of the output, state and routing topics alike.
+    pub partitions: i32,
+}
 
 /// What was found on the cluster.
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
-    /// Of the output, state and routing topics alike.
-    pub partitions: i32,
-    /// Names the very topic that state comes from.
-    pub origin: String,
+    pub changelog: Changelog,
     max_message: HashMap<String, usize>,
 }
 
 impl Layout {
-    /// The most bytes of key, value and headers that `topic` is sure to take in one record. The rest
-    /// is for the batch's framing, and for data that compression makes larger.
     pub fn capacity(&self, topic: &str) -> usize {
-        let limit = self.max_message.get(topic).copied().unwrap_or(DEFAULT_MAX_MESSAGE);
-        limit.saturating_sub(256 + limit / 128)
+        capacity(self.max_message.get(topic).copied())
     }
 
     pub fn smallest_capacity(&self) -> usize {
-        self.max_message.keys().map(|topic| self.capacity(topic)).min().unwrap_or(DEFAULT_MAX_MESSAGE)
+        capacity(self.max_message.values().copied().min())
     }
 }
 
+/// The most bytes of key, value and headers that a topic is sure to take in one record. The rest of
+/// its `max_message` is for the batch's framing, and for data that compression makes larger.
+pub(super) fn capacity(max_message: Option<usize>) -> usize {
+    let limit = max_message.unwrap_or(DEFAULT_MAX_MESSAGE);
+    limit.saturating_sub(256 + limit / 128)
+}
+
+/// A topic's settings by name. It is empty if we may not read them.
+pub(super) type Settings = HashMap<String, String>;
+
+pub(super) fn max_message(settings: &Settings) -> Option<usize> {
+    settings.get("max.message.bytes")?.parse().ok()
+}
+
+/// How a topic is spread over the brokers.
+pub(super) struct Placement {
+    pub partitions: i32,
+    pub replicas: i32,
+    /// The id of a broker that is up.
+    pub a_broker: i32,
+}
+
 /// A topic that we write to.
-struct Wanted<'a> {
-    name: &'a str,
+pub(super) struct Wanted<'a> {
+    pub name: &'a str,
     /// What it is created with, and must keep if `required`.
-    settings: &'static [(&'static str, &'static str)],
+    pub settings: &'static [(&'static str, &'static str)],
     required: bool,
     /// Whether its partitions are the state's.
-    aligned: bool,
+    pub aligned: bool,
 }
 
 const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact")];
@@ -55,7 +82,7 @@ const KEPT: &[(&str, &str)] =
     &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
 pub(super) struct Topics<'a> {
-    options: &'a KafkaOptions,
+    pub options: &'a KafkaOptions,
     probe: &'a Probe,
 }
 
@@ -77,26 +104,47 @@ impl<'a> Topics<'a> {
         wanted
     }
 
-    pub fn admin(&self) -> Result<AdminClient<Logging>> {
+    pub fn admin(&self) -> Result<ClosedAside<AdminClient<Logging>>> {
         create(&self.options.config(Kind::Producer), Logging::default())
     }
 
-    /// How many partitions `topic` has, if it exists.
-    pub fn partitions(&self, topic: &str) -> Step<Option<i32>> {
-        let metadata = self.probe.0.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map_err(|error| {
+    pub fn client(&self) -> &Client<Logging> {
+        self.probe.0.client()
+    }
+
+    fn metadata(&self, topic: &str, timeout: Duration) -> Step<Metadata> {
+        self.probe.0.fetch_metadata(Some(topic), timeout).map_err(|error| {
             Halt::Retry(format!(
                 "cannot reach Kafka at {}: {}; check --brokers, and the security properties under [kafka]",
                 self.options.brokers,
                 self.probe.connection_error().unwrap_or_else(|| error.to_string())
             ))
-        })?;
-        let found =
-            metadata.topics().first().map(|found| (found.error().map(Code::from), found.partitions().len()));
-        match found {
-            Some((None, count)) if count > 0 => Ok(Some(count as i32)),
-            None | Some((None | Some(Code::UnknownTopicOrPartition), _)) => Ok(None),
-            Some((Some(code), _)) => Err(Halt::Retry(format!("cannot use the topic {topic}: {code}"))),
+        })
+    }
+
+    /// Fails unless a broker answers within `timeout`.
+    pub fn reach(&self, timeout: Duration) -> Step<()> {
+        self.metadata(self.options.changelog(), timeout).map(drop)
+    }
+
+    /// `None` if `topic` does not exist.
+    pub fn placement(&self, topic: &str) -> Step<Option<Placement>> {
+        let metadata = self.metadata(topic, REQUEST_TIMEOUT)?;
+        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        match (found.error().map(Code::from), found.partitions().first()) {
+            (None, Some(first)) => Ok(Some(Placement {
+                partitions: found.partitions().len() as i32,
+                replicas: first.replicas().len() as i32,
+                a_broker: metadata.brokers().first().map_or(0, |broker| broker.id()),
+            })),
+            (None | Some(Code::UnknownTopicOrPartition), _) => Ok(None),
+            (Some(code), _) => Err(Halt::Retry(format!("cannot use the topic {topic}: {code}"))),
         }
+    }
+
+    /// How many partitions `topic` has, if it exists.
+    pub fn partitions(&self, topic: &str) -> Step<Option<i32>> {
+        Ok(self.placement(topic)?.map(|placement| placement.partitions))
     }
 
     pub fn input_partitions(&self) -> Step<i32> {
@@ -109,83 +157,85 @@ impl<'a> Topics<'a> {
         self.partitions(input)?.ok_or_else(missing)
     }
 
-    /// Creates the missing topics with as many partitions as the output has, or else the input.
-    pub fn create_missing(&self) -> Step<()> {
-        let missing = self.missing()?;
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let partitions = match self.partitions(&self.options.output)? {
-            Some(count) => count,
-            None => self.input_partitions()?,
-        };
-        let max_message =
-            (self.options.decoder.limits.record_bytes + HEADROOM).min(i32::MAX as usize).to_string();
-        let topics = missing.iter().map(|wanted| {
-            let count = if wanted.aligned { partitions } else { 1 };
-            let topic = NewTopic::new(wanted.name, count, TopicReplication::Fixed(-1))
-                .set("max.message.bytes", &max_message);
-            wanted.settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
-        });
-        let created = block_on(self.admin()?.create_topics(&topics.collect::<Vec<_>>(), &admin_options()));
-        for result in created.doing("create topics")? {
-            match result {
-                Ok(name) => tracing::info!("created the topic {name}"),
-                Err((_, Code::TopicAlreadyExists)) => {}
-                Err((name, code)) => {
-                    return Err(Halt::fatal(format!(
-                        "cannot create the topic {name}: {code}; have it created for docfold"
-                    )));
-                }
-            }
-        }
-        let started = Instant::now();
-        while !self.missing()?.is_empty() && started.elapsed() < REQUEST_TIMEOUT {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(())
+    pub fn missing(&self) -> Step<Vec<Wanted<'a>>> {
+        self.wanted_where(false)
     }
 
-    fn missing(&self) -> Step<Vec<Wanted<'a>>> {
-        let missing = |wanted: Wanted<'a>| {
-            self.partitions(wanted.name).map(|count| count.is_none().then_some(wanted)).transpose()
-        };
-        self.wanted().into_iter().filter_map(missing).collect()
+    pub fn present(&self) -> Step<Vec<Wanted<'a>>> {
+        self.wanted_where(true)
+    }
+
+    fn wanted_where(&self, exists: bool) -> Step<Vec<Wanted<'a>>> {
+        let mut found = Vec::new();
+        for wanted in self.wanted() {
+            if self.partitions(wanted.name)?.is_some() == exists {
+                found.push(wanted);
+            }
+        }
+        Ok(found)
     }
 
     /// Checks the topics, which must all exist.
     pub fn layout(&self) -> Step<Layout> {
-        let (origin, partitions) = self.origin()?;
-        Ok(Layout { partitions, origin, max_message: self.verify(&self.wanted())? })
+        let (changelog, wanted) = (self.changelog()?, self.wanted());
+        let mut max_message = self.verify(&wanted)?;
+        for Wanted { name, .. } in wanted {
+            if !max_message.contains_key(name) {
+                tracing::warn!("cannot read the settings of the topic {name}, so they are unchecked");
+                max_message.insert(name.to_owned(), DEFAULT_MAX_MESSAGE);
+            }
+        }
+        Ok(Layout { changelog, max_message })
     }
 
-    /// The name of the state's origin, and its partition count.
-    pub fn origin(&self) -> Step<(String, i32)> {
-        let (client, topic) = (self.probe.0.client(), self.options.changelog());
+    pub fn changelog(&self) -> Step<Changelog> {
+        let topic = self.options.changelog();
         let partitions = self
             .partitions(topic)?
             .ok_or_else(|| Halt::Retry(format!("the topic {topic} does not exist")))?;
-        match client.fetch_cluster_id(REQUEST_TIMEOUT).zip(ffi::topic_id(client, topic)) {
-            Some((cluster, id)) => Ok((
-                format!("topic {topic} ({id}, {partitions} partitions) in cluster {cluster}"),
-                partitions,
-            )),
-            None => Err(Halt::Retry(format!("cannot get the id of the topic {topic}"))),
-        }
+        let id = ffi::describe_topic(self.client(), topic)
+            .ok_or_else(|| Halt::Retry(format!("cannot get the id of the topic {topic}")))?
+            .id;
+        Ok(Changelog { name: format!("{topic} ({id})"), id, partitions })
+    }
+
+    /// What a cache of `changelog` is marked with. The wording is part of the stored format.
+    pub fn origin(&self, Changelog { id, partitions, .. }: &Changelog) -> Step<String> {
+        let cluster = self.client().fetch_cluster_id(REQUEST_TIMEOUT);
+        let cluster = cluster.ok_or_else(|| Halt::Retry("cannot get the id of the cluster".into()))?;
+        let topic = self.options.changelog();
+        Ok(format!("topic {topic} ({id}, {partitions} partitions) in cluster {cluster}"))
     }
 
     /// Fails for good if the state's topic is not the one that the cache was built from.
-    pub fn verify_origin(&self, expected: &str) -> Step<()> {
-        match self.origin()? {
-            (found, _) if found == expected => Ok(()),
-            (found, _) => Err(Halt::fatal(format!(
-                "the state was in {expected}, which has become {found}; restart docfold"
-            ))),
+    pub fn verify_changelog(&self, expected: &Changelog) -> Step<()> {
+        let found = self.changelog()?;
+        if found == *expected {
+            return Ok(());
         }
+        Err(Halt::fatal(format!(
+            "the state was in the topic {} with {} partitions, which has become {} with {}; restart docfold",
+            expected.name, expected.partitions, found.name, found.partitions
+        )))
     }
 
-    /// Checks partition counts and settings, and returns each topic's size limit.
-    fn verify(&self, topics: &[Wanted<'_>]) -> Step<HashMap<String, usize>> {
+    /// The settings of each of `topics`, in their order.
+    pub fn settings(&self, topics: &[&str]) -> Step<Vec<Settings>> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let specifiers: Vec<_> = topics.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let described = block_on(self.admin()?.describe_configs(&specifiers, &admin_options()));
+        let mut all = Vec::new();
+        for resource in described.doing("read the topics' settings")? {
+            let entries = resource.into_iter().flat_map(|resource| resource.entries);
+            all.push(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect());
+        }
+        Ok(all)
+    }
+
+    /// Checks partition counts and settings, and returns the size limit of each topic that shows it.
+    pub fn verify(&self, topics: &[Wanted<'_>]) -> Step<HashMap<String, usize>> {
         let mut first = None;
         for wanted in topics.iter().filter(|wanted| wanted.aligned) {
             let (name, count) = (wanted.name, self.partitions(wanted.name)?.unwrap_or(0));
@@ -198,19 +248,15 @@ impl<'a> Topics<'a> {
                 )));
             }
         }
-        let specifiers: Vec<_> = topics.iter().map(|wanted| ResourceSpecifier::Topic(wanted.name)).collect();
-        let described = block_on(self.admin()?.describe_configs(&specifiers, &admin_options()));
+        let names: Vec<&str> = topics.iter().map(|wanted| wanted.name).collect();
         let mut limits = HashMap::new();
-        for (wanted, found) in topics.iter().zip(described.doing("read the topics' settings")?) {
-            let (name, found) = (wanted.name, found.ok());
-            let setting = |key: &str| found.as_ref()?.get(key)?.value.clone();
-            let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
-            if limit.is_none() {
-                tracing::warn!("cannot read the settings of the topic {name}, so they are unchecked");
+        for (wanted, settings) in topics.iter().zip(self.settings(&names)?) {
+            let name = wanted.name;
+            if let Some(limit) = max_message(&settings) {
+                limits.insert(name.to_owned(), limit);
             }
-            limits.insert(name.to_owned(), limit.unwrap_or(DEFAULT_MAX_MESSAGE));
             for (key, needed) in wanted.settings.iter().filter(|_| wanted.required) {
-                if let Some(value) = setting(key).filter(|value| value != needed) {
+                if let Some(value) = settings.get(*key).filter(|value| value != needed) {
                     let alternative =
                         if name == self.options.output { ", or give a --state-topic" } else { "" };
                     return Err(Halt::fatal(format!(
@@ -226,29 +272,4 @@ impl<'a> Topics<'a> {
 
 pub(super) fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT))
-}
-
-/// Tests `options` against the cluster, changing nothing. Returns what it found, a line each.
-pub(crate) fn check(options: &KafkaOptions) -> Result<Vec<String>> {
-    options.validate()?;
-    let probe = Probe::new(options)?;
-    let topics = Topics::new(options, &probe);
-    let mut findings =
-        vec![format!("the input topic {} has {} partitions", options.input, topics.input_partitions()?)];
-    let missing: Vec<&str> = topics.missing()?.iter().map(|wanted| wanted.name).collect();
-    findings.extend(missing.iter().map(|name| format!("the topic {name} will be created")));
-    let present: Vec<_> =
-        topics.wanted().into_iter().filter(|wanted| !missing.contains(&wanted.name)).collect();
-    let limits = if present.is_empty() { HashMap::new() } else { topics.verify(&present)? };
-    for (name, limit) in present.iter().filter_map(|wanted| limits.get_key_value(wanted.name)) {
-        findings.push(if *limit > options.decoder.limits.record_bytes {
-            format!("the topic {name} is fit for use")
-        } else {
-            format!(
-                "the topic {name} takes only {limit} bytes a record, so larger documents become dead letters; \
-                 raise its max.message.bytes above max-record-size"
-            )
-        });
-    }
-    Ok(findings)
 }

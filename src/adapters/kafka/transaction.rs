@@ -44,10 +44,12 @@ impl Folder<'_> {
             match record.decode(&self.options.decoder) {
                 None => nulls += 1,
                 Some(Err(reason)) => bad.push((record, reason.to_string())),
-                Some(Ok(document)) => match partition_of(document.url(), self.producer.layout.partitions) {
-                    partition if self.owned.contains(&partition) => ours.push((record, document)),
-                    partition => foreign.push((record, document, partition)),
-                },
+                Some(Ok(document)) => {
+                    match partition_of(document.url(), self.producer.layout.changelog.partitions) {
+                        partition if self.owned.contains(&partition) => ours.push((record, document)),
+                        partition => foreign.push((record, document, partition)),
+                    }
+                }
             }
         }
         let Some(batch) = self.stage_what_fits(&mut ours, &mut bad)? else { return Ok(false) };
@@ -113,11 +115,16 @@ impl Folder<'_> {
         headers.extend([header(record::CHANGE, output.change.as_str()), header(record::DIGEST, &digest)]);
         let url = output.document.url();
         let outgoing = Outgoing { key: Some(url.as_bytes()), value, headers };
-        let partition = Some(partition_of(url, self.producer.layout.partitions));
-        let mut topics = std::iter::once(&self.options.output).chain(&self.options.state);
-        topics.try_for_each(|topic| self.producer.send(topic, partition, &outgoing))?;
-        self.transaction.bytes += value.len();
+        let partition = Some(partition_of(url, self.producer.layout.changelog.partitions));
+        for topic in std::iter::once(&self.options.output).chain(&self.options.state) {
+            self.send(topic, partition, &outgoing)?;
+        }
         Ok(())
+    }
+
+    fn send(&mut self, topic: &str, partition: Option<i32>, outgoing: &Outgoing<'_>) -> Step<()> {
+        self.transaction.bytes += outgoing.size();
+        self.producer.send(topic, partition, outgoing)
     }
 
     fn forward(&mut self, record: &Incoming<'_>, document: &Document, partition: i32) -> Step<()> {
@@ -133,7 +140,7 @@ impl Folder<'_> {
             return self.dead_letter(record, &too_large("routing", capacity));
         }
         self.transaction.tally.forwarded += 1;
-        self.producer.send(&self.options.routing, Some(partition), &outgoing)
+        self.send(&self.options.routing, Some(partition), &outgoing)
     }
 
     /// A value too large for one dead letter is split over several, so that no byte of it is lost.
@@ -159,7 +166,7 @@ impl Folder<'_> {
             let (part, mut headers) = (format!("{}/{parts}", index + 1), envelope.headers.clone());
             headers.extend((parts > 1).then(|| header(record::PART, &part)));
             let value = &value[index * room..value.len().min((index + 1) * room)];
-            self.producer.send(topic, None, &Outgoing { key: envelope.key, value, headers })?;
+            self.send(topic, None, &Outgoing { key: envelope.key, value, headers })?;
         }
         self.transaction.tally.dead_letters.push(DeadLetter { source, reason: reason.to_owned() });
         Ok(())
