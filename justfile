@@ -6,7 +6,7 @@ default:
 test:
     cargo test
 
-# Run the tests that need strace, libfaketime and a mount namespace
+# Run the tests that need strace, libfaketime, namespaces, xfs_io, and root or sudo
 test-system:
     cargo test --test suite -- --ignored
 
@@ -14,13 +14,13 @@ test-system:
 test-kafka:
     cargo test --test kafka -- --test-threads 4
 
-# Run the tests on real PostgreSQL
+# Run the tests on real PostgreSQL; needs PgBouncer
 test-postgres:
     cargo test --test postgres -- --test-threads 4
 
-# Inject faults into daemons under load, and check the outcome; needs Java 17, Maven and PostgreSQL
-chaos seeds="1-10" faults="20":
-    CHAOS_SEEDS={{ seeds }} CHAOS_FAULTS={{ faults }} cargo test --test chaos -- --nocapture
+# Inject faults into daemons and three brokers under load, and check the outcome; needs Java 17, Maven and PostgreSQL
+chaos seeds="1-10" faults="30":
+    CHAOS_SEEDS={{ seeds }} CHAOS_FAULTS={{ faults }} cargo test --release --test chaos -- --nocapture --test-threads 1
 
 # Fuzz the decoders; needs cargo-fuzz
 fuzz seconds="300":

@@ -1,18 +1,15 @@
 //! `docfold serve`: the order in which the parts start, and the order in which they drain.
 
-use std::any::Any;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
-use actix_web::dev::Server;
-use actix_web::{App, HttpServer};
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 
 use super::Ending;
 use super::job_settings::Processor;
 use super::serve::Serve;
+use super::server;
 use super::signals::Signals;
 use crate::adapters::kafka::Kafka;
 use crate::documents::Documents;
@@ -23,7 +20,6 @@ use crate::jobs::Scheduler;
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 /// Of a stop's time, what is kept back for handing jobs back and closing the stores.
 const CLOSING: Duration = Duration::from_secs(2);
-const CONNECTIONS_GRACE_SECONDS: u64 = 1;
 
 struct Daemon {
     api: Api,
@@ -34,12 +30,15 @@ struct Daemon {
 
 pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
     let mut signals = Signals::listen()?;
+    server::raise_descriptor_limit();
+    #[cfg(target_os = "linux")]
+    actix_rt::spawn(reap_orphans());
     let (daemon, listener) = tokio::select! {
         started = Daemon::start(&options) => started?,
         () = signals.wait() => return Ok(Ending::Done),
     };
     let address = listener.local_addr()?;
-    let server = serve(daemon.api.clone(), listener)?;
+    let server = server::start(daemon.api.clone(), listener)?;
     let handle = server.handle();
     actix_rt::spawn(server);
     tracing::info!("listening on http://{address}");
@@ -73,7 +72,7 @@ impl Daemon {
         }
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
         let (data, shared) = (options.data(), options.job_storage.is_shared());
-        let mut api = Api::builder().data_directory(data);
+        let mut api = Api::builder().data_directory(data).stall_timeout(options.daemon.stall_timeout);
         api = options.daemon.token.iter().fold(api, ApiBuilder::token);
         api = options
             .daemon
@@ -163,23 +162,18 @@ impl Daemon {
     }
 }
 
-fn serve(api: Api, listener: TcpListener) -> anyhow::Result<Server> {
-    // Each waiting client holds a descriptor, and the usual soft limit is 1024.
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: current.max(maximum.map(|most| most.min(1 << 16))), maximum },
-    );
-    let server = HttpServer::new(move || App::new().service(api.scope("")))
-        .on_connect(|connection, _| tune(connection));
-    Ok(server.disable_signals().shutdown_timeout(CONNECTIONS_GRACE_SECONDS).listen(listener)?.run())
-}
+/// As process 1, as in a container, the daemon inherits every orphan, and must collect those that end.
+///
+/// Orphans become children of the main thread, which calls this. The commands of jobs are children of
+/// the workers' threads, which wait for them, and `__WNOTHREAD` leaves those alone.
+#[cfg(target_os = "linux")]
+async fn reap_orphans() {
+    use rustix::process::{WaitId, WaitIdOptions, waitid};
 
-/// actix-web bounds slow senders but not slow readers, so the kernel is asked to drop those.
-fn tune(connection: &dyn Any) {
-    if let Some(socket) = connection.downcast_ref::<actix_rt::net::TcpStream>() {
-        let _ = socket.set_nodelay(true);
-        #[cfg(target_os = "linux")]
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(socket, 120_000);
+    let this_thread_only = WaitIdOptions::from_bits_retain(libc::__WNOTHREAD.cast_unsigned());
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | this_thread_only;
+    loop {
+        while let Ok(Some(_)) = waitid(WaitId::All, options) {}
+        tokio::time::sleep(HEALTH_INTERVAL).await;
     }
 }

@@ -19,6 +19,7 @@ use crate::codec::{self, ExportedJob, FirstFetchTime, Flaw, Format, JsonFrames, 
 use crate::documents::{Document, Source};
 use crate::error::excerpt;
 use crate::jobs::JobRecord;
+use crate::log_sampler::LogSampler;
 use crate::runtime::blocking;
 
 const JOB_BATCH_BYTES: usize = 4 << 20;
@@ -75,7 +76,8 @@ impl Import {
                 send_all(start()?, async |documents| Ok(send(documents).await.map(|_| 0)?)).await
             }
             Place::ServerDocuments(client) => {
-                send_all(start()?, async |documents| upload(&client, documents).await).await
+                let log = LogSampler::default();
+                send_all(start()?, async |documents| upload(&client, documents, &log).await).await
             }
             Place::Jobs(ledger) => self.jobs(async |records| Ok(ledger.import(records).await?)).await,
             Place::ServerJobs(client) => {
@@ -143,14 +145,14 @@ impl Import {
 }
 
 /// Returns how many the server refused.
-async fn upload(client: &Client, documents: &[Document]) -> anyhow::Result<u64> {
+async fn upload(client: &Client, documents: &[Document], log: &LogSampler) -> anyhow::Result<u64> {
     let answer: Value = client
         .send_patiently(client.post("/v1/documents/import").body(json_lines(documents)))
         .await?
         .json()
         .await?;
     let rejected = answer["rejected"].as_array().map_or(&[][..], Vec::as_slice);
-    for refusal in rejected {
+    for refusal in rejected.iter().filter(|_| log.admits("rejects")) {
         let document = refusal["line"]
             .as_u64()
             .and_then(|line| documents.get(usize::try_from(line).ok()?.checked_sub(1)?));

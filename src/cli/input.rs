@@ -18,7 +18,7 @@ use crate::codec::{Decoder, Format, Reject};
 use crate::documents::{Delivery, Source, Summary};
 use crate::error::{Error, Result};
 
-/// How many rejects are also logged when they all go to a file.
+/// How many rejects are logged.
 const LOGGED_REJECTS: u64 = 20;
 
 #[derive(Args)]
@@ -108,8 +108,10 @@ impl InputArgs {
         let (mut file, mut count) = (file.with_context(|| format!("cannot write to {name}"))?, 0);
         Ok(move |reject: Reject| {
             count += 1;
-            if file.is_none() || count <= LOGGED_REJECTS {
+            if count <= LOGGED_REJECTS {
                 tracing::warn!("rejected {reject}");
+            } else if count == LOGGED_REJECTS + 1 && file.is_none() {
+                tracing::warn!("further rejects are only counted; --rejects FILE keeps them all");
             } else if count == LOGGED_REJECTS + 1 {
                 tracing::warn!("further rejects go only to {name}");
             }

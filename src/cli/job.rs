@@ -146,8 +146,8 @@ async fn wait(client: &Client, id: Id, timeout: Option<Duration>) -> anyhow::Res
     let started = Instant::now();
     loop {
         let left = timeout.map_or(POLL, |timeout| timeout.saturating_sub(started.elapsed()).min(POLL));
-        let job: JobView =
-            client.json(client.get(&format!("/v1/jobs/{id}?wait={}", left.as_secs_f64()))).await?;
+        let request = client.get(&format!("/v1/jobs/{id}?wait={}", left.as_secs_f64()));
+        let job: JobView = client.send_patiently(request).await?.json().await?;
         if job.status.is_finished() || left < POLL {
             return Ok(job);
         }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 
 use super::Usage;
 use super::settings::duration;
 use crate::adapters::kafka::{ExpiredInput, KafkaOptions};
 use crate::codec::{Decoder, Format};
+
+pub(super) const INHERITED_PROPERTIES: &str = "inherited_properties";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnExpiry {
@@ -51,9 +53,15 @@ pub(super) struct KafkaSettings {
     /// What to do about input that expired before it was read
     #[arg(long, value_name = "ACTION", default_value = "stop")]
     expired_input: OnExpiry,
+    /// Go on from the group's offsets although the state would come from another topic than before
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    accept_new_changelog: bool,
     /// A librdkafka property; put secrets under [kafka] in the config file instead
     #[arg(long = "kafka", value_name = "KEY=VALUE")]
     properties: Vec<String>,
+    /// The properties from the file and the variable, which those above override key by key
+    #[arg(long, id = INHERITED_PROPERTIES, hide = true)]
+    inherited_properties: Vec<String>,
 }
 
 impl KafkaSettings {
@@ -71,6 +79,7 @@ impl KafkaSettings {
             .decoder(decoder.format(self.kafka_format))
             .commit_interval(self.commit_interval)
             .checkpoint_interval(self.checkpoint_interval)
+            .accept_new_changelog(self.accept_new_changelog)
             .expired_input(match self.expired_input {
                 OnExpiry::Stop => ExpiredInput::Stop,
                 OnExpiry::Skip => ExpiredInput::Skip,
@@ -79,7 +88,7 @@ impl KafkaSettings {
         options = self.state_topic.iter().fold(options, KafkaOptions::state_topic);
         options = self.routing_topic.iter().fold(options, KafkaOptions::routing_topic);
         options = self.dead_letter_topic.iter().fold(options, KafkaOptions::dead_letter_topic);
-        for property in &self.properties {
+        for property in self.inherited_properties.iter().chain(&self.properties) {
             // Not left to clap, whose message would quote what may be a secret.
             let (key, value) =
                 property.split_once('=').ok_or_else(|| Usage("--kafka takes KEY=VALUE".into()))?;

@@ -6,37 +6,99 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, Command, Parser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 use toml::Value;
 
 use super::Usage;
+use super::kafka_settings::INHERITED_PROPERTIES;
 
 /// Values by flag name.
 type File = BTreeMap<String, Vec<String>>;
 
+/// Settings that exclude each other. Each inner list is the settings of one alternative.
+type Choice = &'static [&'static [&'static str]];
+
+const PROCESSOR: Choice = &[&["command"], &["processor-url"]];
+const PLACE_OF_DOCUMENTS: Choice = &[&["server"], &["brokers", "input-topic", "output-topic"], &["data"]];
+const PLACE_OF_JOBS: Choice = &[&["server"], &["jobs-database"], &["data"]];
+
+/// Where a value comes from. A later one beats an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Layer {
+    Default,
+    File,
+    Variable,
+    Flag,
+}
+
 pub(super) fn parse<T: Parser>() -> Result<T, Usage> {
-    let command = each_setting(T::command(), &|arg, name| {
-        arg.env(format!("DOCFOLD_{}", name.to_uppercase().replace('-', "_"))).hide_env_values(true)
-    });
+    let command = each_setting(T::command(), &|arg, name| arg.env(variable(name)).hide_env_values(true));
     // Help and errors in the flags are left to the second pass.
     let first_pass = command.clone().ignore_errors(true).try_get_matches().ok();
     let path = first_pass.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config"));
-    let mut file = path.map(|path| read(path, &command)).transpose()?.unwrap_or_default();
-    // These two are one choice, so either of them overrides both in the file.
-    let given =
-        first_pass.iter().filter_map(|matches| matches.subcommand()).flat_map(|(_, matches)| matches.ids());
-    if given.into_iter().any(|id| id == "command" || id == "processor_url") {
-        file.retain(|name, _| name != "command" && name != "processor-url");
-    }
-    let command = each_setting(command, &|arg, name| match file.get(name) {
-        Some(values) => arg.default_values(values.clone()).hide_default_value(true),
-        None => arg,
+    let file = path.map(|path| read(path, &command)).transpose()?.unwrap_or_default();
+    let beaten = match first_pass.as_ref().and_then(ArgMatches::subcommand) {
+        Some((name, matches)) => beaten_alternatives(name, matches, &file),
+        None => Vec::new(),
+    };
+    let command = each_setting(command, &|arg, name| {
+        if beaten.contains(&name) {
+            return arg.env(None);
+        }
+        match file.get(name) {
+            Some(values) => arg.default_values(values.clone()).hide_default_value(true),
+            None => arg,
+        }
     });
+    let command = inherit_kafka_properties(command, &file);
     Ok(T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
 }
 
+/// The variable of each setting.
+pub(super) fn variables(command: &Command) -> Vec<String> {
+    settings(command).keys().map(String::as_str).chain(["config"]).map(variable).collect()
+}
+
+fn variable(setting: &str) -> String {
+    format!("DOCFOLD_{}", setting.to_uppercase().replace('-', "_"))
+}
+
+/// The settings to leave out, because a higher layer has chosen an alternative to them. So `--data`
+/// beats a server that a variable names, as it would beat another directory.
+fn beaten_alternatives(subcommand: &str, matches: &ArgMatches, file: &File) -> Vec<&'static str> {
+    let choice = match subcommand {
+        "serve" | "check" => PROCESSOR,
+        "export" | "import" if matches.get_one("jobs") == Some(&true) => PLACE_OF_JOBS,
+        "export" | "import" => PLACE_OF_DOCUMENTS,
+        _ => return Vec::new(),
+    };
+    let layer_of = |name: &&str| match matches.value_source(&name.replace('-', "_")) {
+        Some(ValueSource::CommandLine) => Layer::Flag,
+        Some(ValueSource::EnvVariable) => Layer::Variable,
+        _ if file.contains_key(*name) => Layer::File,
+        _ => Layer::Default,
+    };
+    let highest = |names: &[&str]| names.iter().map(layer_of).max();
+    let winner = highest(&choice.concat());
+    choice.iter().filter(|names| highest(names) < winner).flat_map(|names| names.iter().copied()).collect()
+}
+
+/// Kafka properties merge by key, whereas clap keeps only the highest layer of a list. So the lower
+/// layers also go into a hidden argument, which is applied first.
+fn inherit_kafka_properties(command: Command, file: &File) -> Command {
+    let mut inherited = file.get("kafka").cloned().unwrap_or_default();
+    inherited.extend(std::env::var(variable("kafka")));
+    command.mut_subcommands(|subcommand| {
+        subcommand.mut_args(|arg| {
+            if arg.get_id() == INHERITED_PROPERTIES { arg.default_values(inherited.clone()) } else { arg }
+        })
+    })
+}
+
 fn setting_name(arg: &Arg) -> Option<String> {
-    arg.get_help_heading().map(|_| arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned())
+    let is_setting = arg.get_help_heading().is_some() && !arg.is_hide_set();
+    is_setting.then(|| arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned())
 }
 
 fn each_setting(command: Command, change: &impl Fn(Arg, &str) -> Arg) -> Command {

@@ -11,9 +11,11 @@ mod job;
 mod job_settings;
 mod kafka_settings;
 mod layers;
+mod misspelt;
 mod output;
 mod place;
 mod serve;
+mod server;
 mod settings;
 mod show;
 mod signals;
@@ -91,6 +93,7 @@ pub fn main() -> ExitCode {
 fn run() -> anyhow::Result<Ending> {
     let cli: Cli = layers::parse()?;
     terminal::start_logs(&cli.logs, matches!(cli.command, Command::Serve(_)))?;
+    misspelt::warn_of_variables(&layers::variables(&Cli::command()));
     actix_rt::System::new().block_on(async {
         match cli.command {
             Command::Fold(fold) => fold.run().await,

@@ -37,8 +37,8 @@ pub(super) enum Place<'a> {
 }
 
 impl PlaceArgs {
-    /// A server comes first, then Kafka or PostgreSQL, then the data directory: so the daemon's own
-    /// config file names the right place.
+    /// Only the places that the highest layer of settings names are left by now. Among those a server
+    /// comes first, then Kafka or PostgreSQL, so that the daemon's own config file names the right one.
     pub async fn open(&self, decoder: Decoder, must_exist: bool) -> anyhow::Result<Place<'_>> {
         if self.client.server.is_some() {
             return self.client.connect().map(if self.jobs {

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix_web::http::StatusCode;
 use tokio::sync::Semaphore;
 
 use super::body::BUFFERED_BYTES;
 use super::problem::{Answer, Problem};
+use super::response::Outbox;
+use super::waiting::Waiters;
 use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
 use crate::adapters::kafka::Kafka;
@@ -17,6 +19,13 @@ use crate::codec::{Decoder, Format, TimeUnit};
 use crate::documents::Documents;
 use crate::error::{Error, Result};
 use crate::jobs::Scheduler;
+use crate::watchdog::StepAge;
+
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// `/readyz` fails once a step has taken this long, or half of the stall timeout if that is less.
+const SLOWEST_READY_STEP: Duration = Duration::from_secs(15);
+/// How long a probe waits for the job storage.
+pub(super) const STORAGE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What an [`Api`] serves. The routes of a half that is left out answer 501.
 #[derive(Default)]
@@ -31,6 +40,7 @@ pub struct ApiBuilder {
     pub(super) hosts: Vec<String>,
     pub(super) data: Option<PathBuf>,
     time_unit: Option<TimeUnit>,
+    stall_timeout: Option<Duration>,
 }
 
 impl ApiBuilder {
@@ -77,6 +87,12 @@ impl ApiBuilder {
         Self { time_unit: Some(unit), ..self }
     }
 
+    /// `/healthz` fails once a step of the work has been stuck for this long, so that a supervisor
+    /// restarts the process. `/readyz` fails well before. The default is 2 minutes.
+    pub fn stall_timeout(self, timeout: Duration) -> Self {
+        Self { stall_timeout: Some(timeout), ..self }
+    }
+
     /// The API, to be cloned into each of the server's workers.
     pub fn build(self) -> Api {
         let limits = self.documents.as_ref().map(|documents| documents.limits().clone()).unwrap_or_default();
@@ -87,6 +103,9 @@ impl ApiBuilder {
             parts: self,
             decoder,
             buffers,
+            document_answers: Outbox::new(),
+            job_answers: Outbox::new(),
+            waiters: Waiters::new(),
             started: Instant::now(),
             stopping: AtomicBool::new(false),
         }))
@@ -101,6 +120,9 @@ pub(super) struct State {
     pub parts: ApiBuilder,
     pub decoder: Decoder,
     pub buffers: Arc<Semaphore>,
+    pub document_answers: Outbox,
+    pub job_answers: Outbox,
+    pub waiters: Waiters,
     pub started: Instant,
     stopping: AtomicBool,
 }
@@ -142,10 +164,34 @@ impl State {
         if let Some(reason) = self.parts.kafka.as_ref().and_then(|kafka| kafka.status().problem()) {
             return Err(Error::Overloaded(reason));
         }
+        if let Some(step) = self.stuck_for(SLOWEST_READY_STEP.min(self.stall_timeout() / 2)) {
+            return Err(Error::Overloaded(step.to_string()));
+        }
         self.parts.documents.iter().try_for_each(Documents::health)?;
-        match &self.parts.scheduler {
-            Some(scheduler) => scheduler.health().await,
+        let Some(scheduler) = &self.parts.scheduler else { return Ok(()) };
+        let silent = |_| Error::Storage(format!("the job storage has not answered in {STORAGE_TIMEOUT:?}"));
+        tokio::time::timeout(STORAGE_TIMEOUT, scheduler.health()).await.map_err(silent)?
+    }
+
+    /// Why this instance should be restarted, if there is a reason.
+    pub fn liveness(&self) -> Result<()> {
+        match self.stuck_for(self.stall_timeout()) {
+            Some(step) => Err(Error::Overloaded(format!("{step} (stall-timeout)"))),
             None => Ok(()),
         }
+    }
+
+    fn stall_timeout(&self) -> Duration {
+        self.parts.stall_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT)
+    }
+
+    fn stuck_for(&self, limit: Duration) -> Option<StepAge> {
+        let documents = self.parts.documents.as_ref().map(Documents::watchdog);
+        let jobs = self.parts.scheduler.as_ref().map(Scheduler::watchdog);
+        documents
+            .into_iter()
+            .chain(jobs)
+            .filter_map(|watchdog| watchdog.oldest())
+            .find(|step| step.age > limit)
     }
 }

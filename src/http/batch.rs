@@ -9,9 +9,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::api::State;
-use super::body::{self, Body, JSON_LINES};
-use super::documents::{Reply, Taken};
+use super::body::{self, Body};
+use super::documents::Taken;
 use super::problem::{Answer, Problem};
+use super::response::{self, Admitted, JSON_LINES, json_line};
 use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Reader};
 use crate::documents::weight;
 use crate::error::Error;
@@ -34,13 +35,6 @@ pub(super) struct Imported {
 struct Refused {
     line: u64,
     error: Problem,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Line {
-    Reply(Reply),
-    Error(Refused),
 }
 
 /// Reads a body that can hold at least one record of `record_bytes`.
@@ -114,16 +108,17 @@ async fn take_all(
 )]
 pub(super) async fn updates(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let lines = take_all(&state, &request, payload, state.decoder.clone()).await?;
-    let response = HttpResponse::build(state.success());
-    let answers = stream::iter(lines).then(move |(line, taken)| {
-        let state = state.clone();
-        async move {
-            Ok(async { state.reply(taken?).await }
-                .await
-                .map_or_else(|error| Line::Error(Refused { line, error }), Line::Reply))
-        }
-    });
-    Ok(body::lines(response, answers))
+    let status = HttpResponse::build(state.success());
+    let answers = stream::iter(lines).then(move |(line, taken)| answer_line(state.clone(), line, taken));
+    Ok(response::lines(status, answers))
+}
+
+async fn answer_line(state: Data<State>, line: u64, taken: Answer<Taken>) -> Result<Admitted, Error> {
+    let answer = match taken {
+        Ok(taken) => state.reply(taken, json_line).await,
+        Err(problem) => Err(problem),
+    };
+    answer.or_else(|error| json_line(&Refused { line, error }).map(Admitted::small))
 }
 
 /// Merge exported documents

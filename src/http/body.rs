@@ -1,22 +1,20 @@
-//! Request bodies, bounded in size, in time and in their sum; and responses of many lines.
+//! Request bodies, bounded in size, in time and in their sum.
 
 use std::time::Duration;
 
+use actix_web::HttpRequest;
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{Bytes, Payload};
-use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
-use futures::{Stream, StreamExt};
-use serde::Serialize;
+use futures::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::api::State;
 use super::problem::{Answer, Problem};
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 /// The bound on all bodies in memory together.
 pub(super) const BUFFERED_BYTES: usize = 256 << 20;
-pub(super) const JSON_LINES: &str = "application/x-ndjson";
 
 /// A body has this long, and a second more for each `SLOWEST_RATE` bytes that have come.
 const GRACE: Duration = Duration::from_secs(10);
@@ -81,16 +79,4 @@ pub(super) async fn read(
             pieces.push(std::mem::take(&mut last));
         }
     }
-}
-
-/// JSON Lines. An error breaks the connection, so that a client cannot take a part for the whole.
-pub(super) fn lines<T: Serialize>(
-    mut response: HttpResponseBuilder,
-    items: impl Stream<Item = Result<T>> + 'static,
-) -> HttpResponse {
-    response.content_type(JSON_LINES).streaming(items.map(|item| {
-        let mut line = serde_json::to_vec(&item?).map_err(|error| Error::Invalid(error.to_string()))?;
-        line.push(b'\n');
-        Ok::<_, Error>(Bytes::from(line))
-    }))
 }

@@ -1,16 +1,19 @@
 //! The routes of single documents.
 
+use std::cell::Cell;
+
 use actix_web::http::{StatusCode, header};
-use actix_web::web::{Data, Payload};
+use actix_web::web::{Bytes, Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::api::State;
-use super::body::{self, JSON_LINES};
+use super::body;
 use super::job_views::JobView;
 use super::problem::{Answer, Problem};
 use super::query::Query;
+use super::response::{self, Admitted, JSON, JSON_LINES};
 use crate::documents::{Document, Outcome, Output};
 use crate::error::{Error, Result, excerpt};
 
@@ -129,14 +132,16 @@ impl State {
         Ok(taken)
     }
 
-    pub async fn reply(&self, taken: Taken) -> Answer<Reply> {
-        Ok(match taken {
-            Taken::Folded { url, changed } => {
-                let document = self.documents()?.get(&url).await?.ok_or_else(|| unknown(&url))?;
-                Reply::Folded(Folded { changed, document })
-            }
-            Taken::Queued => Reply::Queued(Queued { accepted: true }),
-        })
+    /// The answer to an update, as `encode` writes it.
+    pub async fn reply(&self, taken: Taken, encode: fn(&Reply) -> Result<Bytes>) -> Answer<Admitted> {
+        let Taken::Folded { url, changed } = taken else {
+            return Ok(Admitted::small(encode(&Reply::Queued(Queued { accepted: true }))?));
+        };
+        let load = async || {
+            let document = self.documents()?.get(&url).await?.ok_or_else(|| unknown(&url))?;
+            Ok(encode(&Reply::Folded(Folded { changed, document }))?)
+        };
+        self.document_answers.admit(load).await
     }
 
     /// The document, or a redirect to the instance that owns it.
@@ -186,7 +191,9 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
         documents.activity().reject("POST /v1/documents".into(), &reason.to_string())
     })?;
     let taken = state.take(vec![update], false).await?.pop().ok_or(Error::Stopping)??;
-    Ok(HttpResponse::build(state.success()).json(state.reply(taken).await?))
+    drop(body);
+    let answer = state.reply(taken, response::json).await?;
+    Ok(answer.into_response(HttpResponse::build(state.success()), JSON))
 }
 
 /// Look up a document
@@ -199,10 +206,16 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
 )]
 pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
     let url = url_of(&request)?;
-    match state.lookup(&url, "/v1/documents").await? {
-        Ok(document) => Ok(HttpResponse::Ok().json(document.ok_or_else(|| unknown(&url))?)),
-        Err(redirect) => Ok(redirect),
-    }
+    let redirect = Cell::new(None);
+    let load = async || match state.lookup(&url, "/v1/documents").await? {
+        Ok(document) => Ok(response::json(&document.ok_or_else(|| unknown(&url))?)?),
+        Err(elsewhere) => {
+            redirect.set(Some(elsewhere));
+            Ok(Bytes::new())
+        }
+    };
+    let answer = state.document_answers.admit(load).await?;
+    Ok(redirect.take().unwrap_or_else(|| answer.into_response(HttpResponse::Ok(), JSON)))
 }
 
 /// Find the latest job for a document
@@ -238,5 +251,5 @@ pub(super) async fn export(state: Data<State>) -> Answer {
         let advice = "an instance holds only some of the documents; give `docfold export` the Kafka options";
         return Err(Error::Conflict(advice.into()).into());
     }
-    Ok(body::lines(HttpResponse::Ok(), state.documents()?.export()))
+    state.document_answers.export(state.documents()?.export())
 }

@@ -10,10 +10,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::api::State;
-use super::body::{self, JSON_LINES};
+use super::body;
 use super::job_views::{JobList, JobStatus, JobView, Submitted};
 use super::problem::{Answer, Problem};
 use super::query::Query;
+use super::response::{self, JSON, JSON_LINES};
 use crate::codec::ExportedJob;
 use crate::error::{Error, excerpt};
 use crate::jobs::{Accepted, FindOperator, Id, Job, JobState, NewJob, Status, payload_too_large};
@@ -44,8 +45,10 @@ fn found<T>(id: Id, value: Option<T>) -> Answer<T> {
 /// The job, once it has ended or `?wait=` has passed.
 async fn awaited(state: &State, request: &HttpRequest) -> Answer<Job> {
     let (scheduler, id) = (state.scheduler()?, id_of(request)?);
-    if let Some(wait) = Query::parse(request.query_string(), &["wait"])?.seconds("wait")?
-        && let Ok(job) = tokio::time::timeout(wait.min(LONGEST_WAIT), scheduler.wait_for_job(id)).await
+    let wait = Query::parse(request.query_string(), &["wait"])?.seconds("wait")?;
+    let job = found(id, scheduler.job(id).await?)?;
+    let Some(wait) = wait.filter(|wait| !wait.is_zero() && !job.status.is_finished()) else { return Ok(job) };
+    if let Some(job) = state.waiters.wait(request, wait.min(LONGEST_WAIT), scheduler.wait_for_job(id)).await?
     {
         return found(id, job?);
     }
@@ -60,8 +63,8 @@ async fn submitted(state: &State, request: &HttpRequest, Accepted { id, added }:
         .json(Submitted { id, status, added }))
 }
 
-fn octets(bytes: Bytes) -> HttpResponse {
-    HttpResponse::Ok().content_type(OCTETS).body(bytes)
+async fn octets(state: &State, load: impl AsyncFn() -> Answer<Bytes>) -> Answer {
+    Ok(state.job_answers.admit(load).await?.into_response(HttpResponse::Ok(), OCTETS))
 }
 
 /// A job with the options that `query` gives, and no payload yet.
@@ -131,9 +134,10 @@ pub(super) async fn list(state: Data<State>, request: HttpRequest) -> Answer {
     if !(1..=1000).contains(&limit) {
         return Err(Problem::invalid("limit is from 1 to 1000"));
     }
-    let page = scheduler.list(&criteria, query.one("cursor")?, limit).await?;
-    Ok(HttpResponse::Ok()
-        .json(JobList { jobs: page.jobs.into_iter().map(JobView::from).collect(), next: page.next }))
+    let cursor = query.one("cursor")?;
+    let page = scheduler.list(&criteria, cursor, limit).await?;
+    let list = JobList { jobs: page.jobs.into_iter().map(JobView::from).collect(), next: page.next };
+    Ok(state.job_answers.admit_loaded(response::json(&list)?)?.into_response(HttpResponse::Ok(), JSON))
 }
 
 /// Get a job
@@ -163,11 +167,12 @@ pub(super) async fn result(state: Data<State>, request: HttpRequest) -> Answer {
     if !job.status.is_finished() {
         return Ok(HttpResponse::Accepted().json(JobView::from(job)));
     }
-    match found(job.id, state.scheduler()?.status(job.id).await?)? {
-        Status::Succeeded(result) => Ok(octets(result)),
+    let load = async || match found(job.id, state.scheduler()?.status(job.id).await?)? {
+        Status::Succeeded(result) => Ok(result),
         Status::Failed(error) => Err(Error::Conflict(format!("the job failed: {error}")).into()),
         _ => Err(Error::Conflict("the job was cancelled".into()).into()),
-    }
+    };
+    octets(&state, load).await
 }
 
 /// Get a job's payload
@@ -176,7 +181,7 @@ pub(super) async fn result(state: Data<State>, request: HttpRequest) -> Answer {
 )]
 pub(super) async fn payload(state: Data<State>, request: HttpRequest) -> Answer {
     let (scheduler, id) = (state.scheduler()?, id_of(&request)?);
-    Ok(octets(found(id, scheduler.record(id).await?)?.payload))
+    octets(&state, async || Ok(found(id, scheduler.record(id).await?)?.payload)).await
 }
 
 /// Cancel a job
@@ -203,7 +208,7 @@ pub(super) async fn retry(state: Data<State>, request: HttpRequest) -> Answer {
     responses((status = 200, description = "One job a line", content_type = JSON_LINES)),
 )]
 pub(super) async fn export(state: Data<State>) -> Answer {
-    Ok(body::lines(HttpResponse::Ok(), state.scheduler()?.export().map_ok(ExportedJob::from)))
+    state.job_answers.export(state.scheduler()?.export().map_ok(ExportedJob::from))
 }
 
 /// Start no more jobs

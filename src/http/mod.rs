@@ -25,7 +25,11 @@ mod metrics;
 mod operations;
 mod problem;
 mod query;
+mod response;
 mod routes;
+mod waiting;
 
 pub use api::{Api, ApiBuilder};
 pub(crate) use job_views::{JobList, JobView, Submitted};
+#[cfg(feature = "cli")]
+pub(crate) use waiting::{ClientSocket, descriptor_limit};

@@ -9,7 +9,7 @@ use actix_web::web::Data;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::api::State;
+use super::api::{STORAGE_TIMEOUT, State};
 use super::problem::{Answer, Problem};
 use crate::documents::{Documents, RecentReject, Summary};
 use crate::jobs;
@@ -88,7 +88,8 @@ impl State {
         let reason = self.readiness().await.err().map(|error| error.to_string());
         let jobs = match &self.parts.scheduler {
             Some(scheduler) => {
-                scheduler.stats().await.ok().map(|jobs| job_stats(jobs, scheduler.max_payload_bytes()))
+                let answer = tokio::time::timeout(STORAGE_TIMEOUT, scheduler.stats()).await.ok();
+                answer.and_then(Result::ok).map(|jobs| job_stats(jobs, scheduler.max_payload_bytes()))
             }
             None => None,
         };
@@ -161,6 +162,7 @@ fn kafka_stats(kafka: &crate::adapters::kafka::Kafka) -> KafkaStats {
     });
     let partitions: Vec<_> = partitions.collect();
     let (phase, restore_remaining) = match status.phase {
+        _ if status.unreachable.is_some() => ("stalled", 0),
         Phase::Joining => ("joining", 0),
         Phase::Restoring(left) => ("restoring", left),
         Phase::Running => ("running", 0),
@@ -171,15 +173,22 @@ fn kafka_stats(kafka: &crate::adapters::kafka::Kafka) -> KafkaStats {
 }
 
 fn disk_stats(data: &Path) -> Option<DiskStats> {
-    const BLOCK: u64 = 512;
     let disk = rustix::fs::statvfs(data).ok()?;
-    let files = ["documents", "jobs"]
-        .into_iter()
-        .flat_map(|name| std::fs::read_dir(data.join(name)))
-        .flatten()
-        .flatten();
-    let used_bytes = files.flat_map(|file| file.metadata()).map(|metadata| metadata.blocks() * BLOCK).sum();
+    let used_bytes = ["documents", "jobs"].into_iter().map(|name| bytes_on_disk(&data.join(name))).sum();
     Some(DiskStats { used_bytes, free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize) })
+}
+
+fn bytes_on_disk(directory: &Path) -> u64 {
+    const BLOCK: u64 = 512;
+    let mut bytes = 0;
+    for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(metadata) if metadata.is_dir() => bytes += bytes_on_disk(&entry.path()),
+            Ok(metadata) => bytes += metadata.blocks() * BLOCK,
+            Err(_) => {}
+        }
+    }
+    bytes
 }
 
 /// Get statistics
@@ -215,14 +224,16 @@ pub(super) async fn rejects(state: Data<State>) -> Answer {
 }
 
 /// Whether the process is alive
+///
+/// It answers 503 once a step of the work has been stuck for the stall timeout. Restart the process then.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "It is", body = String)))]
-pub(super) async fn healthz() -> &'static str {
-    "ok\n"
+pub(super) async fn healthz(state: Data<State>) -> Answer<&'static str> {
+    state.liveness().map(|()| "ok\n").map_err(Problem::unavailable)
 }
 
 /// Whether it should get traffic
 ///
-/// It answers 503, with the reason, while restoring, stalled, out of disk or stopping.
+/// It answers 503, with the reason, while restoring, stalled, stuck, out of disk or stopping.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "It should", body = String)))]
 pub(super) async fn readyz(state: Data<State>) -> Answer<&'static str> {
     state.readiness().await.map(|()| "ready\n").map_err(Problem::unavailable)

@@ -158,6 +158,21 @@ fn a_failed_write_or_fsync_acknowledges_nothing_and_stops_the_daemon() {
 }
 
 #[test]
+fn a_disk_that_does_not_answer_fails_readiness_and_then_liveness() {
+    for (path, step) in [("/v1/jobs", "stuck: storing jobs"), ("/v1/documents", "stuck: storing documents")] {
+        let mut daemon = Daemon::new("--stall-timeout 2s -- cat");
+        daemon.start_with(&[("FAILPOINTS", "storage::sync=2*off->pause")]);
+        let (web, body) = (daemon.web(), jsonl(&[doc("u", 1, "")]));
+        let _client = web.raw(&format!(
+            "POST {path} HTTP/1.1\r\nContent-Length: {}\r\nHost: localhost\r\n\r\n{body}",
+            body.len()
+        ));
+        web.await_refusal("/readyz", step);
+        web.await_refusal("/healthz", step);
+    }
+}
+
+#[test]
 fn a_kill_during_any_start_leaves_a_directory_that_opens_whole() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..4 {

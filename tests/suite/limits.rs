@@ -6,6 +6,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::support::daemon::Daemon;
 use crate::support::process::Sandbox;
+use crate::support::updates::{doc, jsonl};
 use crate::support::web::{Web, json};
 
 /// On writable memory, which includes every thread's stack and what the allocator holds in reserve.
@@ -93,4 +94,15 @@ fn each_smaller_limit_is_named() {
         let problem = json(request, status);
         assert!(problem["detail"].as_str().unwrap().contains(message), "{problem}");
     }
+}
+
+#[test]
+fn a_flood_of_bad_lines_is_counted_and_not_logged() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", jsonl(&[doc("u", 1, "")]) + &"{}\n".repeat(50_000));
+    let run = sandbox.run("fold in");
+    assert!(
+        run.code == Some(3) && run.stderr.contains("rejected 50000") && run.stderr.contains("--rejects FILE")
+    );
+    assert!(run.stderr.lines().count() < 30);
 }

@@ -14,5 +14,8 @@ mod format;
 mod http;
 mod job_crash;
 mod limits;
+mod power;
 mod processors;
 mod scheduler;
+mod settings;
+mod slow_clients;
