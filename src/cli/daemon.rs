@@ -7,9 +7,9 @@ use anyhow::Context;
 use tokio::time::timeout;
 
 use super::Ending;
-use super::job_settings::Processor;
 use super::serve::Serve;
 use super::server;
+use super::settings::jobs::Processor;
 use super::signals::Signals;
 use crate::adapters::kafka::Kafka;
 use crate::documents::Documents;
@@ -85,8 +85,8 @@ impl Daemon {
 
         let mut scheduler = None;
         if processor.is_some() || shared {
-            let ledger = options.job_storage.open(&options.storage, data).await?;
-            scheduler = Some(options.jobs.scheduler(processor).start(ledger).await?);
+            let backend = options.job_storage.open(&options.storage, data).await?;
+            scheduler = Some(options.jobs.scheduler(processor).start(backend).await?);
         }
         let changes = scheduler.as_ref().and_then(|scheduler| options.jobs.change_jobs(scheduler));
         api = scheduler.iter().cloned().fold(api, ApiBuilder::scheduler);

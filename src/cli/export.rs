@@ -8,8 +8,8 @@ use clap::Args;
 use futures::{Stream, StreamExt, stream};
 
 use super::client::Client;
+use super::location::{Location, LocationArgs};
 use super::output::{OutputArgs, write_all};
-use super::place::{Place, PlaceArgs};
 use super::settings::scratch;
 use super::signals::Signals;
 use super::{Ending, Usage, terminal};
@@ -29,7 +29,7 @@ pub(super) struct Export {
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
-    place: PlaceArgs,
+    location: LocationArgs,
 }
 
 impl Export {
@@ -42,25 +42,27 @@ impl Export {
     }
 
     async fn export(&self) -> anyhow::Result<()> {
-        let (place, builder) = (
-            self.place.open(Decoder::default(), true).await?,
-            self.place.storage.documents(Limits::default()),
+        let (location, builder) = (
+            self.location.open(Decoder::default(), true).await?,
+            self.location.storage.documents(Limits::default()),
         );
         let (file, replacement) = self.output.whole()?;
-        let count = match place {
-            Place::Documents(data) => self.documents(builder.open(data).await?, file).await,
-            Place::Kafka(options) => {
+        let count = match location {
+            Location::Documents(data) => self.documents(builder.open(data).await?, file).await,
+            Location::Kafka(options) => {
                 let directory = scratch()?;
                 let path = directory.path().to_owned();
                 self.documents(blocking(move || kafka::export(&options, builder, &path)).await?, file).await
             }
-            Place::ServerDocuments(client) => {
+            Location::ServerDocuments(client) => {
                 self.lines(download(&client, "/v1/documents/export").await?, file).await
             }
-            Place::ServerJobs(client) => self.lines(download(&client, "/v1/jobs/export").await?, file).await,
-            Place::Jobs(ledger) => {
+            Location::ServerJobs(client) => {
+                self.lines(download(&client, "/v1/jobs/export").await?, file).await
+            }
+            Location::Jobs(backend) => {
                 let line = |record| anyhow::Ok(serde_json::to_string(&ExportedJob::from(record))? + "\n");
-                self.lines(ledger.export().map(|record| line(record?)), file).await
+                self.lines(backend.export().map(|record| line(record?)), file).await
             }
         };
         count?.inspect(|count| terminal::note(format_args!("exported {count} records")));

@@ -10,7 +10,7 @@ use super::client::Client;
 use super::doc::json_lines;
 use super::fold::Discard;
 use super::input::{Input, InputArgs, is_dash};
-use super::place::{Place, PlaceArgs};
+use super::location::{Location, LocationArgs};
 use super::settings::RecordSettings;
 use super::signals::Signals;
 use super::{Ending, terminal};
@@ -41,7 +41,7 @@ pub(super) struct Import {
     #[arg(long)]
     keep_zero_first_fetch_time: bool,
     #[command(flatten)]
-    place: PlaceArgs,
+    location: LocationArgs,
     #[command(flatten)]
     records: RecordSettings,
 }
@@ -59,15 +59,15 @@ impl Import {
                     .needed_whole(true),
             )
         };
-        match self.place.open(decoder.clone(), false).await? {
-            Place::Documents(data) => {
-                let documents = self.place.storage.documents(self.records.limits()?).open(data).await?;
+        match self.location.open(decoder.clone(), false).await? {
+            Location::Documents(data) => {
+                let documents = self.location.storage.documents(self.records.limits()?).open(data).await?;
                 let mut input = start()?;
                 let summary = documents.pump(&mut input, &mut Discard).await?;
                 documents.close().await?;
                 Ok(input.finish(summary))
             }
-            Place::Kafka(options) => {
+            Location::Kafka(options) => {
                 let sender = blocking(move || kafka::Sender::connect(&options)).await?;
                 let send = async |documents: &[Document]| {
                     futures::future::try_join_all(documents.iter().map(|document| sender.import(document)))
@@ -75,12 +75,12 @@ impl Import {
                 };
                 send_all(start()?, async |documents| Ok(send(documents).await.map(|_| 0)?)).await
             }
-            Place::ServerDocuments(client) => {
+            Location::ServerDocuments(client) => {
                 let log = LogSampler::default();
                 send_all(start()?, async |documents| upload(&client, documents, &log).await).await
             }
-            Place::Jobs(ledger) => self.jobs(async |records| Ok(ledger.import(records).await?)).await,
-            Place::ServerJobs(client) => {
+            Location::Jobs(backend) => self.jobs(async |records| Ok(backend.import(records).await?)).await,
+            Location::ServerJobs(client) => {
                 self.jobs(async |records| {
                     let lines =
                         records.into_iter().map(|record| serde_json::to_string(&ExportedJob::from(record)));
@@ -113,7 +113,7 @@ impl Import {
                 Box::new(std::fs::File::open(path).with_context(unreadable)?)
             };
             let mut frames = JsonFrames::new(
-                codec::unwrap(input, Format::Json).with_context(unreadable)?,
+                codec::decompress(input, Format::Json).with_context(unreadable)?,
                 ExportedJob::largest(limits.record_bytes),
             );
             let (mut batch, mut bytes, mut first) = (Vec::new(), 0, true);

@@ -8,12 +8,8 @@ mod fold;
 mod import;
 mod input;
 mod job;
-mod job_settings;
-mod kafka_settings;
-mod layers;
-mod misspelt;
+mod location;
 mod output;
-mod place;
 mod serve;
 mod server;
 mod settings;
@@ -26,6 +22,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use self::settings::{layers, misspelt};
 
 /// Folds out-of-order updates of web pages, and runs durable jobs.
 #[derive(Parser)]

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgAction, Args};
 
-use super::job_settings::{JobSettings, JobStorageSettings, Processor};
-use super::kafka_settings::KafkaSettings;
+use super::settings::jobs::{JobSettings, JobStorageSettings, Processor};
+use super::settings::kafka::KafkaSettings;
 use super::settings::{RecordSettings, StorageSettings, duration};
 use super::{Ending, Usage};
 use crate::adapters::kafka::{self, Finding, KafkaOptions};

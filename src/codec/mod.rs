@@ -1,5 +1,6 @@
 //! JSON and protobuf: single records, and streams of them.
 
+mod decompress;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod job;
@@ -8,19 +9,18 @@ mod json_frames;
 mod protobuf;
 mod reader;
 mod time;
-mod unwrap;
 
 use std::collections::HashSet;
 use std::str::FromStr;
 
 use bytes::Bytes;
+pub(crate) use decompress::decompress;
 pub(crate) use job::{ExportedJob, decode_job};
 pub(crate) use json_frames::JsonFrames;
 pub(crate) use protobuf::whole_records;
 pub(crate) use reader::Reader;
 pub use reader::Reject;
 pub use time::TimeUnit;
-pub(crate) use unwrap::unwrap;
 
 use crate::error::{Error, Result, excerpt};
 use crate::model::{Document, Limits};

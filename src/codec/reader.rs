@@ -6,8 +6,8 @@ use std::io::{BufRead, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::decompress::{Stream, decompress};
 use super::protobuf::ProtobufFrames;
-use super::unwrap::{Stream, unwrap};
 use super::{Decoder, Flaw, Format, Frame, JsonFrames, json};
 use crate::error::{Error, Result, excerpt};
 use crate::model::Document;
@@ -85,7 +85,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(name: String, input: impl Read + Send + 'static, decoder: Decoder) -> Result<Self> {
-        let stream = unwrap(input, decoder.format)
+        let stream = decompress(input, decoder.format)
             .map_err(|error| Error::Adapter(format!("cannot read {name}: {error}")))?;
         Ok(Self { recognised: false, ..Self::plain(name, stream, decoder) })
     }

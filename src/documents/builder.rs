@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicUsize;
 use actix::Arbiter;
 use tokio::sync::oneshot;
 
+use super::actors::shard::Shard;
+use super::actors::supervisor::DocumentSupervisor;
 use super::handle::Documents;
-use super::shard::Shard;
-use super::supervisor::DocumentSupervisor;
 use crate::error::{Error, Result};
 use crate::model::Limits;
 use crate::runtime::{Runtime, start_ordered};

@@ -11,11 +11,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::activity::Activity;
-use super::actor::{ACTOR_BYTES, Allowance};
+use super::actors::document::{ACTOR_BYTES, Allowance};
+use super::actors::shard::Lookup;
+use super::actors::supervisor::{Close, DocumentSupervisor, StageBatch, Ticket, WriteAll};
 use super::builder::DocumentsBuilder;
-use super::shard::Lookup;
 use super::summary::Summary;
-use super::supervisor::{Close, DocumentSupervisor, StageBatch, Ticket, WriteAll};
 use crate::error::{Error, Result};
 use crate::model::{Document, Limits, Outcome, Output};
 use crate::runtime::{Runtime, blocking};

@@ -3,7 +3,7 @@
 use crate::model::{Change, Head};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Changed(Head, Change),
     Unchanged,
     Conflict,
@@ -11,7 +11,7 @@ pub(super) enum Verdict {
 
 /// Merges what is `incoming` into what is `known`: the greatest fetch time decides the text, and the
 /// smallest the publication date. On a tie the first arrival stays.
-pub(super) fn merge(known: Option<&Head>, incoming: &Head) -> Verdict {
+pub(crate) fn merge(known: Option<&Head>, incoming: &Head) -> Verdict {
     let Some(known) = known else {
         return Verdict::Changed(*incoming, Change::New);
     };

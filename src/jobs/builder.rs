@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use actix::SyncArbiter;
 
+use super::actors::scheduler::{SchedulerActor, Setup};
+use super::actors::worker::ProcessorWorker;
+use super::backend::Backend;
+use super::backend::bulk::BackendHandle;
+use super::backend::embedded::EmbeddedBackend;
 use super::events::Events;
 use super::handle::Scheduler;
-use super::ledger::Ledger;
-use super::local::LocalLedger;
-use super::native::NativeLedger;
 use super::processor::Processor;
 use super::rules::Policy;
-use super::scheduler::{SchedulerActor, Setup};
 use super::storage::Storage;
-use super::worker::ProcessorWorker;
 use crate::error::{Error, Result};
 use crate::model::{JobRecord, milliseconds};
 use crate::runtime::{Runtime, start_ordered};
@@ -108,16 +108,16 @@ impl SchedulerBuilder {
                 "max-attempts, max-crashes and max-unavailable must be at least 1".into(),
             ));
         }
-        let (ledger, retention) = match storage.ledger() {
+        let (backend, retention) = match storage.backend() {
             Some(native) => (native, Some(self.retention)),
-            None => (NativeLedger(Arc::new(LocalLedger::mirroring(Arc::new(storage)).await?)), None),
+            None => (BackendHandle(Arc::new(EmbeddedBackend::mirroring(Arc::new(storage)).await?)), None),
         };
         let events = Arc::new(Events::default());
-        ledger.0.attach(self.policy, events.clone()).await?;
+        backend.0.attach(self.policy, events.clone()).await?;
         let Self { processor, default_timeout, max_result_bytes, .. } = self.clone();
         let threads = processor.as_ref().map_or(0, |(_, threads)| *threads);
         let setup = Setup {
-            ledger: ledger.0.clone(),
+            backend: backend.0.clone(),
             events: events.clone(),
             workers: None,
             threads,
@@ -133,19 +133,19 @@ impl SchedulerBuilder {
                 .recipient()
             };
             if let Some(retention) = retention {
-                actix::spawn(expire(setup.ledger.clone(), retention));
+                actix::spawn(expire(setup.backend.clone(), retention));
             }
             Ok(start_ordered(SchedulerActor::new(Setup { workers: processor.map(pool), ..setup })))
         })
         .await?;
-        Ok(Scheduler::assemble(runtime, actor, ledger, events, &self))
+        Ok(Scheduler::assemble(runtime, actor, backend, events, &self))
     }
 }
 
-async fn expire(ledger: Arc<dyn Ledger>, retention: Duration) {
+async fn expire(backend: Arc<dyn Backend>, retention: Duration) {
     let interval = (retention / 10).clamp(Duration::from_millis(50), Duration::from_secs(10));
     loop {
         tokio::time::sleep(interval).await;
-        while ledger.expire(retention).await == Ok(true) {}
+        while backend.expire(retention).await == Ok(true) {}
     }
 }

@@ -1,4 +1,4 @@
-//! How a ledger tells its scheduler, and those who wait, that something has happened.
+//! How a backend tells its scheduler, and those who wait, that something has happened.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;

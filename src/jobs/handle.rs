@@ -8,13 +8,13 @@ use bytes::Bytes;
 use futures::{FutureExt, Stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use super::actors::scheduler::{Complete, Drain, SchedulerActor};
+use super::backend::bulk::{BackendHandle, MAX_PAGE};
+use super::backend::{Backend, Page, Stats};
 use super::builder::SchedulerBuilder;
 use super::events::Events;
-use super::ledger::{Ledger, Page, Stats};
-use super::native::{MAX_PAGE, NativeLedger};
 use super::processor::Processor;
 use super::rules::{self, Policy, Verdict};
-use super::scheduler::{Complete, Drain, SchedulerActor};
 use super::storage::Storage;
 use crate::error::{Error, Result};
 use crate::model::{
@@ -40,7 +40,7 @@ pub struct Scheduler(Arc<Inner>);
 struct Inner {
     runtime: Runtime,
     actor: Addr<SchedulerActor>,
-    ledger: NativeLedger,
+    backend: BackendHandle,
     events: Arc<Events>,
     permits: Arc<Semaphore>,
     max_payload_bytes: usize,
@@ -67,7 +67,7 @@ impl Scheduler {
     pub(super) fn assemble(
         runtime: Runtime,
         actor: Addr<SchedulerActor>,
-        ledger: NativeLedger,
+        backend: BackendHandle,
         events: Arc<Events>,
         settings: &SchedulerBuilder,
     ) -> Self {
@@ -78,7 +78,7 @@ impl Scheduler {
         Self(Arc::new(Inner {
             runtime,
             actor,
-            ledger,
+            backend,
             events,
             permits,
             max_payload_bytes,
@@ -104,7 +104,7 @@ impl Scheduler {
 
     /// The job's status, or `None` if it is unknown or has expired.
     pub async fn status(&self, id: Id) -> Result<Option<Status>> {
-        Ok(self.ledger().job(id, true).await?.map(|(job, result)| match job.status {
+        Ok(self.backend().job(id, true).await?.map(|(job, result)| match job.status {
             JobState::Queued => Status::Queued,
             JobState::Running => Status::Running,
             JobState::Succeeded => Status::Succeeded(result.unwrap_or_default()),
@@ -121,23 +121,23 @@ impl Scheduler {
 
     /// Everything about the job but its payload and result.
     pub async fn job(&self, id: Id) -> Result<Option<Job>> {
-        Ok(self.ledger().job(id, false).await?.map(|(job, _)| job))
+        Ok(self.backend().job(id, false).await?.map(|(job, _)| job))
     }
 
     /// The whole job.
     pub async fn record(&self, id: Id) -> Result<Option<JobRecord>> {
-        self.ledger().record(id).await
+        self.backend().record(id).await
     }
 
     /// The newest job that was added with `key`.
     pub async fn latest(&self, key: &str) -> Result<Option<Job>> {
-        self.ledger().latest(key.to_owned()).await
+        self.backend().latest(key.to_owned()).await
     }
 
     /// Cancels the job, and returns it. One that has finished stays as it is. A running processor is
     /// told, and keeps its worker until it returns.
     pub async fn cancel(&self, id: Id) -> Result<Option<Job>> {
-        self.ledger().end(id, Verdict::Cancelled).await
+        self.backend().end(id, Verdict::Cancelled).await
     }
 
     /// Makes a new job from a finished one's payload, priority, timeout, labels and key.
@@ -161,27 +161,27 @@ impl Scheduler {
     /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key` and
     /// `label.NAME`. `status =` and `label.NAME =` have indexes.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
-        self.0.ledger.page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
+        self.0.backend.page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
     }
 
     /// Counts of jobs and workers.
     pub async fn stats(&self) -> Result<Stats> {
-        self.0.actor.send(Complete(self.ledger().stats().await?)).await?
+        self.0.actor.send(Complete(self.backend().stats().await?)).await?
     }
 
     /// Starts no more jobs until [`resume`](Self::resume). Those that are running finish.
     pub async fn pause(&self) -> Result<()> {
-        self.ledger().set_paused(true).await
+        self.backend().set_paused(true).await
     }
 
     /// Undoes [`pause`](Self::pause).
     pub async fn resume(&self) -> Result<()> {
-        self.ledger().set_paused(false).await
+        self.backend().set_paused(false).await
     }
 
     /// Every job, newest first, a few in memory at a time.
     pub fn export(&self) -> impl Stream<Item = Result<JobRecord>> + Send + use<> {
-        self.0.ledger.export()
+        self.0.backend.export()
     }
 
     /// Adds an exported job under its own id, unless that is in use, and says whether it did. One
@@ -189,7 +189,7 @@ impl Scheduler {
     pub async fn import(&self, mut record: JobRecord) -> Result<bool> {
         record.job.check()?;
         record.payload = self.admit(record.payload, record.result.as_ref().map_or(0, Bytes::len)).await?;
-        self.ledger().put(record, false).await
+        self.backend().put(record, false).await
     }
 
     /// Refuses new jobs, gives the running ones until `deadline` to finish, and closes the storage.
@@ -208,7 +208,7 @@ impl Scheduler {
         });
         let handed_back = handed_back.await;
         self.0.runtime.stop().await;
-        self.ledger().close().await;
+        self.backend().close().await;
         self.0.events.wake_all();
         handed_back
     }
@@ -221,7 +221,7 @@ impl Scheduler {
     pub(crate) async fn submit_unchecked(&self, mut new: NewJob) -> Result<Accepted> {
         new.payload = self.admit(new.payload, 0).await?;
         new.job.id = Id::now_v7();
-        self.ledger().submit(new).await
+        self.backend().submit(new).await
     }
 
     /// Waits for room for `payload` and `more` bytes. The payload then holds that room until the storage
@@ -245,7 +245,7 @@ impl Scheduler {
 
     /// How many more jobs the backlog takes.
     pub(crate) async fn room(&self) -> Result<u64> {
-        Ok(self.0.max_queued.saturating_sub(self.ledger().stats().await?.queued))
+        Ok(self.0.max_queued.saturating_sub(self.backend().stats().await?.queued))
     }
 
     /// Fails if the backlog is full.
@@ -257,10 +257,10 @@ impl Scheduler {
     /// caller gives up. A shared storage is not watched, since no restart of ours would mend it.
     pub(crate) async fn health(&self) -> Result<()> {
         let step = (!self.is_shared()).then(|| self.0.watchdog.watch("storing jobs"));
-        let ledger = self.0.ledger.clone();
+        let backend = self.0.backend.clone();
         let ask = async move {
             let _step = step;
-            ledger.0.health().await
+            backend.0.health().await
         };
         self.0.runtime.detach(ask).await
     }
@@ -270,7 +270,7 @@ impl Scheduler {
     }
 
     pub(crate) fn is_shared(&self) -> bool {
-        self.ledger().is_shared()
+        self.backend().is_shared()
     }
 
     /// A pause that needs no timer of the caller's.
@@ -301,7 +301,7 @@ impl Scheduler {
         }
     }
 
-    fn ledger(&self) -> &dyn Ledger {
-        &*self.0.ledger.0
+    fn backend(&self) -> &dyn Backend {
+        &*self.0.backend.0
     }
 }

@@ -13,28 +13,23 @@
 //!
 //! To keep jobs across restarts, use [`SledJobs`]. `docs/jobs.md` has the state machine.
 
+mod actors;
+mod backend;
 mod builder;
 mod clock;
 mod events;
 mod handle;
-mod ledger;
-mod local;
-mod native;
-mod pace;
-#[cfg(feature = "postgres")]
-mod postgres;
 mod processor;
 mod rules;
-mod scheduler;
 mod storage;
-mod worker;
+mod throttle;
 
+pub use backend::embedded::{SledJobs, SledJobsBuilder};
+#[cfg(feature = "postgres")]
+pub use backend::postgres::{PostgresJobs, PostgresJobsBuilder};
+pub use backend::{Page, Stats};
 pub use builder::SchedulerBuilder;
 pub use handle::Scheduler;
-pub use ledger::{Page, Stats};
-pub use local::{SledJobs, SledJobsBuilder};
-#[cfg(feature = "postgres")]
-pub use postgres::{PostgresJobs, PostgresJobsBuilder};
 pub use processor::{JobContext, ProcessError, Processor, with_context};
 #[cfg(feature = "http")]
 pub(crate) use rules::payload_too_large;
@@ -45,4 +40,4 @@ pub use crate::model::{
     Status,
 };
 #[cfg(feature = "cli")]
-pub(crate) use {native::NativeLedger, storage::HasLedger};
+pub(crate) use {backend::bulk::BackendHandle, storage::HasBackend};

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::native::NativeLedger;
+use super::backend::bulk::BackendHandle;
 use crate::error::Result;
 use crate::model::{Filter, FindOperator, Id, JobRecord, Searchable};
 use crate::runtime::{Runtime, blocking};
@@ -38,7 +38,7 @@ pub trait Storage<T: Searchable>: Send + Sync + 'static {
     async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>>;
 
     #[doc(hidden)]
-    fn ledger(&self) -> Option<NativeLedger> {
+    fn backend(&self) -> Option<BackendHandle> {
         None
     }
 }
@@ -57,24 +57,24 @@ impl<T: Searchable + Send + 'static> Storage<T> for Box<dyn Storage<T>> {
         (**self).find_ids(criteria).await
     }
 
-    fn ledger(&self) -> Option<NativeLedger> {
-        (**self).ledger()
+    fn backend(&self) -> Option<BackendHandle> {
+        (**self).backend()
     }
 }
 
-/// A storage with a ledger of its own, through which it also serves the three plain methods.
-pub trait HasLedger: Send + Sync + 'static {
-    fn native(&self) -> NativeLedger;
+/// A storage with a backend of its own, through which it also serves the three plain methods.
+pub trait HasBackend: Send + Sync + 'static {
+    fn native(&self) -> BackendHandle;
 }
 
-impl HasLedger for NativeLedger {
-    fn native(&self) -> NativeLedger {
+impl HasBackend for BackendHandle {
+    fn native(&self) -> BackendHandle {
         self.clone()
     }
 }
 
 #[async_trait]
-impl<S: HasLedger> Storage<JobRecord> for S {
+impl<S: HasBackend> Storage<JobRecord> for S {
     async fn store(&self, mut record: JobRecord, id: Option<Id>) -> Result<Id> {
         let id = id.unwrap_or_else(Id::now_v7);
         record.job.id = id;
@@ -98,7 +98,7 @@ impl<S: HasLedger> Storage<JobRecord> for S {
         }
     }
 
-    fn ledger(&self) -> Option<NativeLedger> {
+    fn backend(&self) -> Option<BackendHandle> {
         Some(self.native())
     }
 }

@@ -15,9 +15,9 @@ use fastbloom::AtomicBloomFilter;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::body::Body;
 use super::kv::{Kv, MemoryKv};
 use super::record::{self, damaged};
+use super::sled::body::Body;
 use crate::error::Result;
 use crate::model::{Digest, Document, Head};
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::kv::{Kv, MemoryKv, Value};
-use super::{DocumentStore, Index, JobStore, audit};
+use super::sled::audit;
+use super::{DocumentStore, Index, JobStore};
 use crate::error::Result;
 use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState};
 

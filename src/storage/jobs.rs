@@ -22,10 +22,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::body::{Body, remove_prefix};
 use super::journal::Journal;
 use super::kv::{Kv, MemoryKv, Value};
 use super::record::{self, damaged};
+use super::sled::body::{Body, remove_prefix};
 use crate::error::Result;
 use crate::model::{Digest, Id, Job, JobRecord, JobState, KeyState};
 

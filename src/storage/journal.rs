@@ -18,9 +18,9 @@ use std::thread::JoinHandle;
 
 use bytes::Bytes;
 
-use super::body::{Body, remove_prefix};
 use super::kv::{Kv, Value};
 use super::record;
+use super::sled::body::{Body, remove_prefix};
 use crate::error::{Error, Result};
 
 const RECORDS: &[u8] = b"w";

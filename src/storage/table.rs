@@ -11,9 +11,9 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::body::Body;
 use super::kv::Kv;
 use super::record::{self, damaged};
+use super::sled::body::Body;
 use super::{Database, DatabaseOptions};
 use crate::error::{Error, Result};
 use crate::model::Id;

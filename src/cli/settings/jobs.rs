@@ -1,0 +1,154 @@
+//! The settings of the job half.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use super::{StorageSettings, duration, record_size};
+use crate::adapters::jobs::ChangeJobs;
+use crate::cli::Usage;
+use crate::error::Result;
+use crate::jobs::{BackendHandle, HasBackend, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs};
+use crate::processors::{CommandProcessor, HttpProcessor};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Changes {
+    /// Documents make no jobs
+    Off,
+    /// A new or changed text makes a job
+    Text,
+    /// So does a correction of dates alone
+    TextAndDates,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Jobs")]
+pub(crate) struct JobSettings {
+    /// The processor as a command: payload on standard input, result on standard output
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    /// The processor as an HTTP service, to which each payload is posted
+    #[arg(long, value_name = "URL")]
+    processor_url: Option<String>,
+    /// How many jobs run at once [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Which changes of documents are queued for the processor
+    #[arg(long, value_name = "WHICH", default_value = "off")]
+    change_jobs: Changes,
+    /// The timeout of jobs that have none of their own
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    job_timeout: Option<Duration>,
+    /// How long a finished job is kept
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration)]
+    retention: Duration,
+    /// A job fails once the processor has failed on it this often with a 5xx or exit status 75
+    #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u32).range(1..))]
+    max_attempts: u32,
+    /// A job fails at this many crashes
+    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
+    max_crashes: u32,
+    /// A job fails once the processor has been unavailable for it this often
+    #[arg(long, value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..))]
+    max_unavailable: u32,
+    /// Submissions are refused while this many jobs are queued
+    #[arg(long, value_name = "N", default_value = "10000000", value_parser = clap::value_parser!(u64).range(1..))]
+    max_queued_jobs: u64,
+    /// The largest payload
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = record_size)]
+    max_payload_size: usize,
+    /// The largest result
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = record_size)]
+    max_result_size: usize,
+}
+
+pub(crate) enum Processor {
+    Command(CommandProcessor),
+    Service(HttpProcessor),
+}
+
+impl Processor {
+    pub async fn check(&self) -> Result<()> {
+        match self {
+            Self::Command(command) => command.check(),
+            Self::Service(service) => service.check().await,
+        }
+    }
+}
+
+impl JobSettings {
+    pub async fn processor(&self) -> Result<Option<Processor>, Usage> {
+        match (self.command.split_first(), &self.processor_url) {
+            (Some(_), Some(_)) => Err(Usage("give a command or --processor-url, not both".into())),
+            (Some((program, arguments)), None) => {
+                Ok(Some(Processor::Command(CommandProcessor::new(program).args(arguments))))
+            }
+            (None, Some(url)) => HttpProcessor::new(url)
+                .await
+                .map(Processor::Service)
+                .map(Some)
+                .map_err(|error| Usage(error.to_string())),
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub fn scheduler(&self, processor: Option<Processor>) -> SchedulerBuilder {
+        let threads = self
+            .threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+        let builder = Scheduler::builder()
+            .retention(self.retention)
+            .max_attempts(self.max_attempts)
+            .max_crashes(self.max_crashes)
+            .max_unavailable(self.max_unavailable)
+            .max_queued(self.max_queued_jobs)
+            .max_payload_bytes(self.max_payload_size)
+            .max_result_bytes(self.max_result_size);
+        let builder = self.job_timeout.into_iter().fold(builder, SchedulerBuilder::default_timeout);
+        match processor {
+            Some(Processor::Command(command)) => builder.processor(command, threads),
+            Some(Processor::Service(service)) => builder.processor(service, threads),
+            None => builder,
+        }
+    }
+
+    pub fn wants_changes(&self) -> bool {
+        self.change_jobs != Changes::Off
+    }
+
+    pub fn change_jobs(&self, scheduler: &Scheduler) -> Option<ChangeJobs> {
+        self.wants_changes()
+            .then(|| ChangeJobs::new(scheduler.clone()).dates(self.change_jobs == Changes::TextAndDates))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Job storage")]
+pub(crate) struct JobStorageSettings {
+    /// Keep jobs in PostgreSQL, shared with other nodes; for a URL with a password, prefer the variable
+    #[arg(long, value_name = "URL")]
+    jobs_database: Option<String>,
+    /// The time within which a dead node's jobs start elsewhere
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    job_lease: Duration,
+}
+
+impl JobStorageSettings {
+    pub fn is_shared(&self) -> bool {
+        self.jobs_database.is_some()
+    }
+
+    pub async fn open(&self, storage: &StorageSettings, data: &Path) -> Result<BackendHandle> {
+        Ok(match &self.jobs_database {
+            Some(url) => PostgresJobs::builder().lease(self.job_lease).connect(url).await?.native(),
+            None => SledJobs::builder().min_free_disk(storage.min_free_disk).open(data).await?.native(),
+        })
+    }
+
+    /// `None` if there is no database to check.
+    pub async fn check(&self) -> Option<Result<()>> {
+        Some(PostgresJobs::builder().lease(self.job_lease).check(self.jobs_database.as_ref()?).await)
+    }
+}

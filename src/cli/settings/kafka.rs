@@ -1,0 +1,99 @@
+//! The settings of a Kafka deployment.
+
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueEnum};
+
+use super::duration;
+use crate::adapters::kafka::{ExpiredInput, KafkaOptions};
+use crate::cli::Usage;
+use crate::codec::{Decoder, Format};
+
+pub(crate) const INHERITED_PROPERTIES: &str = "inherited_properties";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnExpiry {
+    Stop,
+    Skip,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kafka")]
+pub(crate) struct KafkaSettings {
+    /// Bootstrap brokers, with commas between them
+    #[arg(long, value_name = "LIST")]
+    brokers: Option<String>,
+    /// The topic of updates
+    #[arg(long, value_name = "TOPIC")]
+    input_topic: Option<String>,
+    /// The compacted topic of folded documents
+    #[arg(long, value_name = "TOPIC")]
+    output_topic: Option<String>,
+    /// The consumer group that all instances share [default: docfold-OUTPUT]
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// The format of both topics: protobuf or json
+    #[arg(long, value_name = "FORMAT", default_value = "protobuf")]
+    kafka_format: Format,
+    /// A compacted topic for state, if the output topic cannot be compacted
+    #[arg(long, value_name = "TOPIC")]
+    state_topic: Option<String>,
+    /// Where instances pass records to each other [default: OUTPUT-routing]
+    #[arg(long, value_name = "TOPIC")]
+    routing_topic: Option<String>,
+    /// Where rejected records go [default: OUTPUT-dead-letters]
+    #[arg(long, value_name = "TOPIC")]
+    dead_letter_topic: Option<String>,
+    /// How often a transaction commits under load
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = duration)]
+    commit_interval: Duration,
+    /// How often the local cache is brought up to date on disk
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    checkpoint_interval: Duration,
+    /// What to do about input that expired before it was read
+    #[arg(long, value_name = "ACTION", default_value = "stop")]
+    expired_input: OnExpiry,
+    /// Go on from the group's offsets although the state would come from another topic than before
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    accept_new_changelog: bool,
+    /// A librdkafka property; put secrets under [kafka] in the config file instead
+    #[arg(long = "kafka", value_name = "KEY=VALUE")]
+    properties: Vec<String>,
+    /// The properties from the file and the variable, which those above override key by key
+    #[arg(long, id = INHERITED_PROPERTIES, hide = true)]
+    inherited_properties: Vec<String>,
+}
+
+impl KafkaSettings {
+    /// `None` without --brokers. Only a command that `consumes` needs an input topic.
+    pub fn options(&self, decoder: Decoder, consumes: bool) -> Result<Option<KafkaOptions>, Usage> {
+        let input = self.input_topic.as_deref().or((!consumes).then_some("unnamed-input"));
+        let (brokers, input, output) = match (&self.brokers, input, &self.output_topic) {
+            (Some(brokers), Some(input), Some(output)) => (brokers, input, output),
+            (None, _, None) if self.input_topic.is_none() => return Ok(None),
+            _ => {
+                return Err(Usage("Kafka needs --brokers, --input-topic and --output-topic together".into()));
+            }
+        };
+        let mut options = KafkaOptions::new(brokers, input, output)
+            .decoder(decoder.format(self.kafka_format))
+            .commit_interval(self.commit_interval)
+            .checkpoint_interval(self.checkpoint_interval)
+            .accept_new_changelog(self.accept_new_changelog)
+            .expired_input(match self.expired_input {
+                OnExpiry::Stop => ExpiredInput::Stop,
+                OnExpiry::Skip => ExpiredInput::Skip,
+            });
+        options = self.group.iter().fold(options, KafkaOptions::group);
+        options = self.state_topic.iter().fold(options, KafkaOptions::state_topic);
+        options = self.routing_topic.iter().fold(options, KafkaOptions::routing_topic);
+        options = self.dead_letter_topic.iter().fold(options, KafkaOptions::dead_letter_topic);
+        for property in self.inherited_properties.iter().chain(&self.properties) {
+            // Not left to clap, whose message would quote what may be a secret.
+            let (key, value) =
+                property.split_once('=').ok_or_else(|| Usage("--kafka takes KEY=VALUE".into()))?;
+            options = options.set(key, value);
+        }
+        Ok(Some(options))
+    }
+}

@@ -1,0 +1,182 @@
+//! The atomic operations that a scheduler needs of its storage, beyond the three of [`Storage`].
+//!
+//! [`Storage`]: super::Storage
+
+pub(crate) mod bulk;
+pub(crate) mod embedded;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use crate::error::{Error, Result};
+use crate::jobs::clock;
+use crate::jobs::events::Events;
+use crate::jobs::rules::{Policy, Verdict};
+use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob};
+
+/// Jobs, newest first.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Page {
+    /// The jobs.
+    pub jobs: Vec<Job>,
+    /// The cursor for the next page, if there may be one.
+    pub next: Option<Id>,
+}
+
+/// A scheduler's counts. Those of jobs cover every node that shares its storage.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Jobs that are waiting, delayed ones included.
+    pub queued: u64,
+    /// Jobs with a worker.
+    pub running: u64,
+    /// Retained jobs that succeeded.
+    pub succeeded: u64,
+    /// Retained jobs that failed.
+    pub failed: u64,
+    /// Retained jobs that were cancelled.
+    pub cancelled: u64,
+    /// The age of the oldest queued job.
+    pub oldest_queued: Option<Duration>,
+    /// Whether starting jobs is paused.
+    pub paused: bool,
+    /// This node's workers.
+    pub threads: usize,
+    /// This node's workers that are inside the processor.
+    pub busy: usize,
+    /// The attempts that this node has finished since it started.
+    pub processed: u64,
+    /// While this node is backing off, why its processor is unavailable.
+    pub unavailable: Option<String>,
+}
+
+impl Stats {
+    pub(crate) fn of([queued, running, succeeded, failed, cancelled]: [u64; 5]) -> Self {
+        Self { queued, running, succeeded, failed, cancelled, ..Self::default() }
+    }
+}
+
+/// The right to start a reserved job. The scheduler may use it, or either side may revoke it;
+/// whoever comes first wins.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ticket(Arc<AtomicU64>);
+
+impl Ticket {
+    const UNUSED: u64 = 0;
+    const REVOKED: u64 = 1;
+
+    pub fn start(&self) -> bool {
+        self.decide(clock::now().max(Self::REVOKED + 1))
+    }
+
+    /// Whoever wins this must see to it that the job is handed back.
+    pub fn revoke(&self) -> bool {
+        self.decide(Self::REVOKED)
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.0.load(SeqCst) == Self::REVOKED
+    }
+
+    pub fn started_at(&self) -> Option<u64> {
+        Some(self.0.load(SeqCst)).filter(|time| *time > Self::REVOKED)
+    }
+
+    fn decide(&self, value: u64) -> bool {
+        self.0.compare_exchange(Self::UNUSED, value, SeqCst, SeqCst).is_ok()
+    }
+}
+
+/// A job that is reserved for this scheduler, on stable storage.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub id: Id,
+    pub payload: Bytes,
+    pub attempt: u32,
+    pub setbacks: u32,
+    pub timeout: Option<Duration>,
+    pub ticket: Ticket,
+}
+
+/// How many jobs a scheduler wants.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Demand {
+    /// For idle workers.
+    pub now: usize,
+    /// For workers that will be idle in a moment. A backend may ignore it.
+    pub spare: usize,
+    /// Set during an outage. The backend then looks at the first [`PROBE_WINDOW`] jobs that may start,
+    /// and picks those with the fewest setbacks, which must be no more than this.
+    pub most_setbacks: Option<u32>,
+}
+
+pub(crate) const PROBE_WINDOW: usize = 512;
+
+#[derive(Debug, Default)]
+pub(crate) struct Claims {
+    /// In the order in which to start them.
+    pub jobs: Vec<Claim>,
+    /// When a held-back job comes due.
+    pub next_due: Option<Duration>,
+}
+
+/// An operation that is under way, in the order of the calls, whether or not this is awaited.
+pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
+
+/// No answer reveals anything that is not yet on stable storage.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    /// Makes this the backend of one scheduler, and recovers what an earlier one left running.
+    async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()>;
+
+    fn submit(&self, new: NewJob) -> Pending<Accepted>;
+
+    fn claim(&self, demand: Demand) -> Pending<Claims>;
+
+    /// Ends a claim. It fails only if the backend has failed for good.
+    fn settle(&self, id: Id, verdict: Verdict) -> Pending<()>;
+
+    /// Finishes a job from outside. A claim on it, and so on its key, lasts until it is settled.
+    fn end(&self, id: Id, verdict: Verdict) -> Pending<Option<Job>>;
+
+    /// The job, and its result if that is `wanted`.
+    async fn job(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>>;
+
+    async fn record(&self, id: Id) -> Result<Option<JobRecord>>;
+
+    async fn latest(&self, key: String) -> Result<Option<Job>>;
+
+    /// Looks at a bounded number of jobs, so a page may be short or empty before the end.
+    async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page>;
+
+    async fn stats(&self) -> Result<Stats>;
+
+    async fn set_paused(&self, paused: bool) -> Result<()>;
+
+    /// Removes some of the jobs that finished more than `retention` ago, and says if there are more.
+    async fn expire(&self, retention: Duration) -> Result<bool>;
+
+    /// Stores a whole job, and says whether it did: one that exists stays, unless it is to `replace` it.
+    fn put(&self, record: JobRecord, replace: bool) -> Pending<bool>;
+
+    /// Whether a submission would be refused for a reason other than the backlog.
+    async fn health(&self) -> Result<()>;
+
+    /// Whether other nodes may be using the same jobs.
+    fn is_shared(&self) -> bool;
+
+    async fn close(&self);
+}
+
+pub(crate) fn attached_twice() -> Error {
+    Error::Invalid("this storage has had a scheduler already; open it again".into())
+}

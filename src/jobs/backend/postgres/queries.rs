@@ -1,0 +1,156 @@
+//! The operations that are one statement each.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio_postgres::types::{Json, ToSql};
+
+use super::connection::Connection;
+use super::notices::Notices;
+use super::rows::{self, EXTRA, columns};
+use crate::error::Result;
+use crate::jobs::backend::{Page, Stats};
+use crate::model::{Digest, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, milliseconds};
+
+const EXPIRY_STEP: i64 = 1000;
+
+pub(super) async fn job(
+    connection: &Connection,
+    id: Id,
+    with_result: bool,
+) -> Result<Option<(Job, Option<Bytes>)>> {
+    let sql =
+        concat!("SELECT ", columns!(), ", CASE WHEN $2 THEN result END FROM docfold_jobs j WHERE id = $1");
+    connection
+        .query(sql, &[&id, &with_result])
+        .await?
+        .first()
+        .map(|row| Ok((rows::read(row)?.job, rows::bytes(row, EXTRA)?)))
+        .transpose()
+}
+
+pub(super) async fn record(connection: &Connection, id: Id) -> Result<Option<JobRecord>> {
+    let sql = concat!("SELECT ", columns!(), ", payload, result FROM docfold_jobs j WHERE id = $1");
+    let read = |row| {
+        Ok(JobRecord {
+            job: rows::read(row)?.job,
+            payload: rows::bytes(row, EXTRA)?.unwrap_or_default(),
+            result: rows::bytes(row, EXTRA + 1)?,
+        })
+    };
+    let found = connection.query(sql, &[&id]).await?;
+    found.first().map(read).transpose()
+}
+
+pub(super) async fn latest(connection: &Connection, key: &str) -> Result<Option<Job>> {
+    let sql = concat!(
+        "SELECT ",
+        columns!(),
+        " FROM docfold_jobs j WHERE id = (SELECT latest FROM docfold_keys WHERE key_hash = $1)"
+    );
+    connection
+        .query(sql, &[&&Digest::of(key).0[..]])
+        .await?
+        .first()
+        .map(|row| Ok(rows::read(row)?.job))
+        .transpose()
+}
+
+/// The parameters of a statement that is being put together.
+#[derive(Default)]
+struct Bound(Vec<Box<dyn ToSql + Send + Sync>>);
+
+impl Bound {
+    fn bind(&mut self, value: impl ToSql + Send + Sync + 'static) -> String {
+        self.0.push(Box::new(value));
+        format!("${}", self.0.len())
+    }
+
+    /// What a user wrote reaches SQL only through `bind`. Operators and columns come from fixed lists.
+    fn condition(&mut self, criterion: &FindOperator, operand: FieldValue<'_>) -> String {
+        let (key, operator, value) = (criterion.key(), criterion.operator(), criterion.value());
+        let column =
+            ["priority", "attempts", "created_at", "finished_at"].into_iter().find(|column| *column == key);
+        // Text cannot hold a NUL. Bytes can, and they sort as text does in Rust.
+        let (plain, bytes) = (!value.contains('\0'), value.as_bytes().to_vec());
+        match (operand, column, key.strip_prefix("label.")) {
+            (FieldValue::Integer(number), Some(column), _) => {
+                format!("{column} {operator} {}::text::numeric", self.bind(number.to_string()))
+            }
+            (FieldValue::Float(number), Some(column), _) => {
+                format!("{column} {operator} {}::text::numeric", self.bind(number.to_string()))
+            }
+            (.., Some(name)) if name.contains('\0') => "false".into(),
+            (.., Some(name)) if plain && operator == "=" => {
+                format!(
+                    "labels <> '{{}}' AND labels @> {}",
+                    self.bind(Json(serde_json::json!({name: value})))
+                )
+            }
+            (.., Some(name)) => format!(
+                "convert_to(labels ->> {}, 'UTF8') {operator} {}",
+                self.bind(name.to_owned()),
+                self.bind(bytes)
+            ),
+            _ if key == "key" => format!("key {operator} {}", self.bind(bytes)),
+            _ if plain => format!("status {operator} {}", self.bind(value.to_owned())),
+            _ => format!("convert_to(status, 'UTF8') {operator} {}", self.bind(bytes)),
+        }
+    }
+}
+
+pub(super) async fn list(
+    connection: &Connection,
+    filter: &Filter<Job>,
+    before: Option<Id>,
+    limit: usize,
+) -> Result<Page> {
+    let mut bound = Bound::default();
+    let mut conditions: Vec<String> =
+        filter.criteria().map(|(criterion, operand)| bound.condition(criterion, operand)).collect();
+    conditions.push(before.map_or("true".into(), |before| format!("id < {}", bound.bind(before))));
+    // Sorting is allowed here, or a rare label would be looked for through every job in turn.
+    let sql = format!(
+        "SELECT {} FROM docfold_jobs j WHERE {} ORDER BY id DESC LIMIT {}",
+        columns!(),
+        conditions.join(" AND "),
+        limit + 1
+    );
+    let parameters: Vec<_> = bound.0.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+    connection.run("SET LOCAL enable_sort = on").await?;
+    let found = connection.query_once(&sql, &parameters).await?;
+    let jobs: Vec<Job> =
+        found.iter().take(limit).map(|row| Ok(rows::read(row)?.job)).collect::<Result<_>>()?;
+    Ok(Page { next: jobs.last().map(|job| job.id).filter(|_| found.len() > limit), jobs })
+}
+
+pub(super) async fn stats(connection: &Connection) -> Result<Stats> {
+    let sql = "SELECT paused, ARRAY(SELECT (SELECT coalesce(sum(jobs), 0)::bigint FROM docfold_counts WHERE status = wanted) FROM unnest($1::text[]) wanted), \
+        (SELECT greatest(docfold_now() - created_at, 0) FROM docfold_jobs WHERE status = 'queued' ORDER BY id LIMIT 1) FROM docfold_scheduler";
+    let row = connection.one(sql, &[&&JobState::ALL.map(JobState::as_str)[..]]).await?;
+    let counts: Vec<i64> = rows::get(&row, 1)?;
+    let counts =
+        std::array::from_fn(|index| counts.get(index).map_or(0, |count| (*count).max(0).cast_unsigned()));
+    Ok(Stats {
+        paused: rows::get(&row, 0)?,
+        oldest_queued: rows::time(&row, 2)?.map(Duration::from_millis),
+        ..Stats::of(counts)
+    })
+}
+
+pub(super) async fn set_paused(connection: &Connection, paused: bool) -> Result<()> {
+    connection.query("UPDATE docfold_scheduler SET paused = $1", &[&paused]).await?;
+    Notices { available: true, ..Notices::default() }.send(connection).await
+}
+
+pub(super) async fn expire(connection: &Connection, retention: Duration) -> Result<bool> {
+    let sql = "WITH gone AS (DELETE FROM docfold_jobs WHERE id = ANY(ARRAY(SELECT id FROM docfold_jobs \
+            WHERE finished_at < (SELECT docfold_now() - $1) AND lease IS NULL ORDER BY finished_at LIMIT $2 FOR UPDATE SKIP LOCKED)) \
+            RETURNING id, key_hash), \
+        keys AS (DELETE FROM docfold_keys k USING gone WHERE k.key_hash = gone.key_hash AND k.latest = gone.id) \
+        SELECT count(*) FROM gone";
+    Ok(rows::get::<i64>(
+        &connection.one(sql, &[&milliseconds(retention).cast_signed(), &EXPIRY_STEP]).await?,
+        0,
+    )? == EXPIRY_STEP)
+}
