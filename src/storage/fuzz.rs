@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::kv::{Kv, MemoryKv, Value};
-use super::sled::audit;
+use super::sled::segment;
 use super::{DocumentStore, Index, JobStore};
 use crate::error::Result;
 use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState};
@@ -53,7 +53,8 @@ fn use_jobs(kv: Arc<MemoryKv>) -> Result<()> {
 /// yields another text.
 pub(crate) fn check(bytes: &[u8]) {
     let (Some((&choice, value)), Ok(kv)) = (bytes.split_first(), filled()) else { return };
-    audit::flaw(bytes, 0);
+    segment::flaw(bytes, 0);
+    segment::pages_of_torn(bytes, 0);
     let (entries, documents) = (entries(&kv), DocumentStore::new(kv.clone()));
     let _ = kv.set(&entries[usize::from(choice) % entries.len()].0, Some(value.into()));
     for url in ["u", &long_url()] {

@@ -2,8 +2,7 @@
 //!
 //! On a bad checksum in the part of its log that a start replays, sled skips to the next segment
 //! without a word, and the database opens with a hole in it. In an older segment a read fails instead.
-//! The newest are covered by the count of syncs. The layout below is that of sled 0.34.7, which
-//! `Cargo.toml` pins.
+//! The newest are covered by the count of syncs.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,15 +10,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::recovery::SYNCS_KEY;
-
-const SEGMENT: usize = 512 << 10;
-const SEGMENT_HEADER: usize = 20;
-/// No message starts this near the end of a segment.
-const MESSAGE_HEADER: usize = 32;
-/// The kind of the message that fills the rest of a segment.
-const CAP: u8 = 2;
-const LAST_KIND: u8 = 11;
+use super::segment::{self, SEGMENT, SEGMENT_HEADER, flaw, header, holds, is_full, messages, whole_part};
+use super::syncs_file::{Expected, SYNCS_KEY};
 
 /// The file `db`, and what its segments' headers say.
 struct Log {
@@ -34,6 +26,8 @@ struct Log {
     snapshot: u64,
     /// The number of the first segment that no header calls whole.
     stable: u64,
+    /// Whether a crash may have caught writes on their way to the disk.
+    crashed: bool,
 }
 
 impl Log {
@@ -47,6 +41,7 @@ impl Log {
             first_bad_header: None,
             snapshot: last_snapshot(directory)?.map_or(0, |(end, _)| end / SEGMENT as u64),
             stable: 0,
+            crashed: Expected::read(directory).length == 0,
         };
         for offset in (0..log.length.saturating_sub(SEGMENT_HEADER as u64)).step_by(SEGMENT) {
             let mut start = [0; SEGMENT_HEADER];
@@ -87,11 +82,31 @@ impl Log {
         let mut segment = Vec::new();
         for &(offset, number) in segments {
             self.read_segment(offset, &mut segment)?;
-            if let Some(at) = flaw(&segment, number) {
+            let Some(at) = flaw(&segment, number) else { continue };
+            if !(self.crashed && self.was_free(&segment, number)?) {
                 return Ok(Some(offset + at as u64));
             }
         }
         Ok(None)
+    }
+
+    /// Whether later segments replace every page of this flawed one.
+    ///
+    /// sled writes new segments over such free ones. A disk may store the blocks of a write in any
+    /// order, so a power failure can leave the old header in front of pieces of the new data.
+    fn was_free(&self, flawed: &[u8], number: u64) -> io::Result<bool> {
+        let Some(mut pages) = segment::pages_of_torn(flawed, number) else { return Ok(false) };
+        let mut segment = Vec::new();
+        for &(offset, later) in self.segments.iter().filter(|(_, other)| *other > number) {
+            if pages.is_empty() {
+                break;
+            }
+            self.read_segment(offset, &mut segment)?;
+            for message in messages(&segment, later).filter(|message| message.replaces_its_page()) {
+                pages.remove(&message.page);
+            }
+        }
+        Ok(pages.is_empty())
     }
 
     /// Whether the part of the log that sled will keep holds a count of at least `syncs`.
@@ -137,9 +152,15 @@ pub(super) fn find_damage(directory: &Path) -> io::Result<Option<u64>> {
             return Ok(Some(offset));
         }
     }
-    let last_replayed = log.segments.iter().rfind(|(_, number)| replayed.contains(number));
-    if last_replayed.is_some_and(|(offset, _)| offset + SEGMENT as u64 > log.length) {
-        return Ok(Some(log.length));
+    // Only a segment that is being written for the first time can be short.
+    if let Some(&(offset, number)) = log.segments.last()
+        && offset + SEGMENT as u64 > log.length
+    {
+        log.read_segment(offset, &mut segment)?;
+        let rest = &segment[whole_part(&segment, number)..];
+        if replayed.contains(&number) || holds(rest, |older| older < number) {
+            return Ok(Some(log.length));
+        }
     }
     log.find_flaw(|number| replayed.contains(&number))
 }
@@ -173,46 +194,6 @@ fn last_snapshot(directory: &Path) -> io::Result<Option<(u64, String)>> {
         .max())
 }
 
-/// A segment's number, and that of the first segment that was not yet whole on disk when it began.
-fn header(segment: &[u8]) -> Option<[u64; 2]> {
-    let (checksum, fields) = segment.get(..SEGMENT_HEADER)?.split_first_chunk()?;
-    let number = |field: &[u8; 8]| (i64::from_le_bytes(*field) ^ i64::MAX).max(0) as u64 / SEGMENT as u64;
-    (!u32::from_le_bytes(*checksum) == crc32fast::hash(fields))
-        .then_some([number(fields.first_chunk()?), number(fields.last_chunk()?)])
-}
-
-/// The messages of the segment `number`, up to its cap or the first that is not whole.
-fn messages(segment: &[u8], number: u64) -> impl Iterator<Item = Message<'_>> {
-    let mut at = SEGMENT_HEADER;
-    std::iter::from_fn(move || {
-        if is_full(segment, at) {
-            return None;
-        }
-        let mut message = Message::read(&segment[at..], |found| found == number)?;
-        if message.kind == CAP {
-            message.bytes = &segment[at..];
-        }
-        at += message.bytes.len();
-        Some(message)
-    })
-}
-
-/// How many bytes the header and the whole messages of the segment `number` take.
-fn whole_part(segment: &[u8], number: u64) -> usize {
-    SEGMENT_HEADER + messages(segment, number).map(|message| message.bytes.len()).sum::<usize>()
-}
-
-fn is_full(segment: &[u8], used: usize) -> bool {
-    used + MESSAGE_HEADER >= segment.len()
-}
-
-pub(crate) fn flaw(segment: &[u8], number: u64) -> Option<usize> {
-    let at = whole_part(segment, number);
-    // A crash can catch a free segment whose end has been written over before its start.
-    let is_sound = is_full(segment, at) || holds(&segment[at..], |found| found > number);
-    (!is_sound).then_some(at)
-}
-
 /// The count of syncs, if `message` holds it. Its key sorts first, so its value is the first after the
 /// key: a length of 8, and then a number whose upper bytes are zero.
 fn count_of_syncs(message: &[u8]) -> Option<u64> {
@@ -221,60 +202,24 @@ fn count_of_syncs(message: &[u8]) -> Option<u64> {
     value.last_chunk().copied().map(u64::from_be_bytes)
 }
 
-/// Whether a whole message of a `wanted` segment starts anywhere in `bytes`.
-fn holds(bytes: &[u8], wanted: impl Fn(u64) -> bool) -> bool {
-    (0..bytes.len()).any(|at| Message::read(&bytes[at..], &wanted).is_some())
-}
-
-struct Message<'a> {
-    kind: u8,
-    bytes: &'a [u8],
-}
-
-impl<'a> Message<'a> {
-    /// The message that `bytes` start with, if it is whole and its segment's number is `wanted`.
-    fn read(bytes: &'a [u8], wanted: impl Fn(u64) -> bool) -> Option<Self> {
-        let (checksum, fields) = bytes.split_first_chunk()?;
-        let (&kind, mut rest) = fields.split_first().filter(|(kind, _)| (1..=LAST_KIND).contains(kind))?;
-        let (length, number, _page) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
-        let body = rest.get(..usize::try_from(length).ok()?).filter(|_| wanted(number))?;
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(body);
-        hasher.update(&fields[..fields.len() - rest.len()]);
-        let size = bytes.len() - rest.len() + body.len();
-        (!u32::from_le_bytes(*checksum) == hasher.finalize()).then_some(Self { kind, bytes: &bytes[..size] })
-    }
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let first = u64::from(*bytes.split_off_first()?);
-    let mut next = || bytes.split_off_first().copied().map(u64::from);
-    match first {
-        0..=240 => Some(first),
-        241..=248 => Some(240 + 256 * (first - 241) + next()?),
-        249 => Some(2288 + 256 * next()? + next()?),
-        _ => (0..first - 247).try_fold(0, |value, index| Some(value | next()? << (8 * index))),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::storage::kv::Kv;
-    use crate::storage::sled::syncs_file::Known;
-    use crate::storage::{Database, DatabaseOptions};
+    use crate::storage::sled::syncs_file::SyncsFile;
+    use crate::storage::{DatabaseOptions, SledDatabase};
 
     #[test]
     fn a_sound_database_needs_no_rehearsal_and_one_that_lacks_a_sync_does() {
         let directory = tempfile::tempdir().unwrap();
         for _ in 0..12 {
-            let database = Database::open(directory.path(), &DatabaseOptions::default()).unwrap();
+            let database = SledDatabase::open(directory.path(), &DatabaseOptions::default()).unwrap();
             for key in 0..200u32 {
                 database.set(&key.to_be_bytes(), Some(vec![1; 4000].into())).unwrap();
             }
             database.sync().unwrap();
             drop(database);
-            let syncs = Known::read(directory.path()).syncs;
+            let syncs = Expected::read(directory.path()).syncs;
             assert!(is_sure_to_open(directory.path(), syncs).unwrap());
             assert!(!is_sure_to_open(directory.path(), syncs + 1).unwrap());
         }
@@ -283,7 +228,7 @@ mod tests {
     #[test]
     fn a_segment_that_was_being_reused_is_no_damage_and_anything_else_is() {
         let directory = tempfile::tempdir().unwrap();
-        let database = Database::open(directory.path(), &DatabaseOptions::default()).unwrap();
+        let database = SledDatabase::open(directory.path(), &DatabaseOptions::default()).unwrap();
         for key in 0..3000u32 {
             database.set(&key.to_be_bytes(), Some(vec![1; key as usize].into())).unwrap();
         }
@@ -301,7 +246,65 @@ mod tests {
         assert!(flaw(&[&old[..half], &[0; 9], &old[half + 9..]].concat(), number).is_some());
 
         let file = File::options().write(true).open(directory.path().join("db")).unwrap();
-        file.write_all_at(&[0; 4096], 0).unwrap();
-        assert_eq!(find_damage(directory.path()).unwrap(), Some(0));
+        let log = Log::read(directory.path()).unwrap();
+        let (replayed, _) = *log.segments.iter().find(|(_, number)| *number < log.stable).unwrap();
+        file.write_all_at(&[0; 4096], replayed).unwrap();
+        assert_eq!(find_damage(directory.path()).unwrap(), Some(replayed));
+    }
+
+    const NODE: u8 = 8;
+    const LINK: u8 = 10;
+
+    /// A segment that calls all before it whole, with a message of 10,000 bytes for each kind and page.
+    fn segment_with(number: u8, contents: &[(u8, u8)]) -> Vec<u8> {
+        let position = ((i64::from(number) * SEGMENT as i64) ^ i64::MAX).to_le_bytes();
+        let fields = [position, position].concat();
+        let mut segment = [&(!crc32fast::hash(&fields)).to_le_bytes(), &fields[..]].concat();
+        let cap = (2, 0);
+        for &(kind, page) in contents.iter().chain([&cap]) {
+            let (fields, body) = ([kind, 249, 30, 32, number, page], [1; 10_000]);
+            segment.extend((!crc32fast::hash(&[&body[..], &fields].concat())).to_le_bytes());
+            segment.extend(fields.iter().chain(&body));
+        }
+        segment.resize(SEGMENT, 0);
+        segment
+    }
+
+    #[test]
+    fn foreign_blocks_are_no_damage_in_a_free_segment_after_a_crash_and_are_anywhere_else() {
+        let is_damaged = |later: &[(u8, u8)], foreign: std::ops::Range<usize>, crashed: bool| {
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().join("db");
+            let mut log =
+                [segment_with(0, &[(NODE, 5), (LINK, 6), (LINK, 7)]), segment_with(1, later)].concat();
+            log[foreign].fill(99);
+            fs::write(&path, log).unwrap();
+            let syncs_file = SyncsFile::open(directory.path()).unwrap();
+            if !crashed {
+                syncs_file.stopped(&File::open(path).unwrap()).unwrap();
+            }
+            find_damage(directory.path()).unwrap().is_some()
+        };
+        let all_replaced = [(NODE, 5), (NODE, 6), (NODE, 7)];
+        assert!(!is_damaged(&[], 0..0, false));
+        assert!(!is_damaged(&all_replaced, 4096..8192, true));
+        assert!(!is_damaged(&all_replaced, 4096..12288, true));
+        assert!(is_damaged(&all_replaced, 4096..8192, false));
+        assert!(is_damaged(&all_replaced, 24..25, true));
+        assert!(is_damaged(&[(NODE, 5), (LINK, 6), (NODE, 7)], 4096..8192, true));
+        assert!(is_damaged(&[(NODE, 5), (NODE, 6)], 4096..12288, true));
+    }
+
+    #[test]
+    fn a_cut_in_a_reused_segment_is_damage_although_it_is_the_newest() {
+        let directory = tempfile::tempdir().unwrap();
+        let (old, new) = (segment_with(0, &[(NODE, 5); 9]), segment_with(1, &[(NODE, 5)]));
+        let first_message = SEGMENT_HEADER + 10_010;
+        for (rest, damage) in
+            [(&new[first_message..15_000], None), (&old[first_message..50_000], Some(50_000))]
+        {
+            fs::write(directory.path().join("db"), [&new[..first_message], rest].concat()).unwrap();
+            assert_eq!(find_damage(directory.path()).unwrap(), damage);
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! sled, made safe to rely on: its durability, its recovery, and values of any size.
 
-pub(super) mod audit;
+mod audit;
 pub(super) mod body;
 pub(super) mod database;
 mod durable;
 mod recovery;
+pub(super) mod segment;
 mod syncs_file;
