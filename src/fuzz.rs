@@ -2,9 +2,9 @@
 
 use crate::{codec, http, storage};
 
-type Decoder = (fn(&[u8]), fn() -> Vec<Vec<u8>>);
+type FuzzTarget = (fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-const DECODERS: [Decoder; 3] = [
+const DECODERS: [FuzzTarget; 3] = [
     (codec::fuzz::check, codec::fuzz::samples),
     (storage::fuzz::check, storage::fuzz::samples),
     (http::fuzz::check, http::fuzz::samples),
@@ -19,7 +19,7 @@ pub fn check(bytes: &[u8]) {
 
 /// Valid inputs for [`check`], to start from.
 pub fn samples() -> Vec<Vec<u8>> {
-    let marked = |(choice, (_, samples)): (u8, Decoder)| {
+    let marked = |(choice, (_, samples)): (u8, FuzzTarget)| {
         samples().into_iter().map(move |sample| [&[choice], &sample[..]].concat())
     };
     (0..).zip(DECODERS).flat_map(marked).collect()

@@ -35,6 +35,8 @@ pub mod http;
 pub mod jobs;
 mod log_sampler;
 mod model;
+#[cfg(test)]
+mod probe;
 #[cfg(feature = "processors")]
 pub mod processors;
 mod runtime;
@@ -50,3 +52,7 @@ pub use jobs::Scheduler;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;

@@ -59,8 +59,20 @@ impl Runtime {
         work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.arbiter.spawn_fn(|| drop(actix::spawn(async { drop(reply.send(work().await)) })));
+        self.arbiter.spawn_fn(|| {
+            actix::spawn(async {
+                let _ = reply.send(work().await);
+            });
+        });
         answer.await?
+    }
+
+    /// Starts `actor` on the system, from any thread.
+    pub fn start_actor<A: Actor<Context = Context<A>> + Send>(&self, actor: A) -> Addr<A> {
+        A::start_in_arbiter(&self.arbiter, |context| {
+            context.set_mailbox_capacity(0);
+            actor
+        })
     }
 
     /// Stops the system, and returns once its actors have been dropped.

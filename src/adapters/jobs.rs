@@ -41,33 +41,44 @@ impl ChangeJobs {
 
     /// Returns once the jobs are on stable storage. It is safe to repeat after an error.
     ///
-    /// The caller checks for room first: refused half way, a batch would roll back and leave jobs.
+    /// These jobs ignore the backlog's limit, so the caller checks for room first. If the limit refused
+    /// some of them, the batch would roll back and leave the others behind.
     pub(crate) async fn queue<'a>(&self, outputs: impl Iterator<Item = &'a Output>) -> Result<()> {
-        // A Url's earlier outputs would only be replaced by its last.
-        let (mut latest, mut places) = (Vec::<(&Output, bool)>::new(), HashMap::new());
+        // Only a Url's last output is submitted, since it would replace the earlier ones anyway. It
+        // wants a job if any of them did.
+        let mut last_outputs: Vec<(&Output, bool)> = Vec::new();
+        let mut index_of_url = HashMap::new();
         for output in outputs {
-            let wanted = matches!(output.change, Change::New | Change::Text)
-                || (self.dates && output.change == Change::Dates);
-            match *places.entry(output.document.url()).or_insert(latest.len()) {
-                place if place < latest.len() => latest[place] = (output, wanted || latest[place].1),
-                _ => latest.push((output, wanted)),
+            let index = *index_of_url.entry(output.document.url()).or_insert(last_outputs.len());
+            match last_outputs.get_mut(index) {
+                Some((last, wanted)) => {
+                    *last = output;
+                    *wanted |= self.wants(output.change);
+                }
+                None => last_outputs.push((output, self.wants(output.change))),
             }
         }
         let submissions: Vec<_> =
-            latest.into_iter().map(|(output, wanted)| self.submit(output, wanted)).collect();
+            last_outputs.into_iter().map(|(output, wanted)| self.submit(output, wanted)).collect();
         stream::iter(submissions).buffer_unordered(SUBMISSIONS_AT_ONCE).try_collect().await
     }
 
-    /// An output that is not `wanted` still confirms its text. A batch that rolled back may have
-    /// queued a text that the fold then never reaches, and its job must not stay the Url's last.
+    fn wants(&self, change: Change) -> bool {
+        matches!(change, Change::New | Change::Text) || (self.dates && change == Change::Dates)
+    }
+
+    /// An output that is not `wanted` adds a job only if the Url's last job has another text. That
+    /// happens when a batch queued its jobs and then rolled back.
     async fn submit(&self, output: &Output, wanted: bool) -> Result<()> {
-        let (document, mut payload) = (&output.document, Vec::new());
+        let document = &output.document;
+        let mut payload = Vec::new();
         Format::Json.encode(document, &mut payload);
         let mut new = NewJob::new(payload).key(document.url(), document.fetch_time());
         new.intent = if wanted { Intent::Version } else { Intent::Confirm };
         new.limited = false;
         // Outputs of one fetch time are ordered by a falling first fetch time.
-        (new.job.revision, new.job.fingerprint) = (!document.first_fetch_time(), Some(output.digest));
+        new.job.revision = u64::MAX - document.first_fetch_time();
+        new.job.fingerprint = Some(output.digest);
         self.scheduler.submit_unchecked(new).await.map(drop)
     }
 }

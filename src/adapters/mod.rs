@@ -4,3 +4,6 @@ pub mod file;
 pub mod jobs;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub(crate) mod report;
+#[cfg(feature = "http")]
+pub(crate) mod service;

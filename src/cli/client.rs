@@ -103,9 +103,10 @@ impl Client {
         loop {
             match self.send(request.try_clone().context("the request cannot be repeated")?).await {
                 Err(error) if error.is::<Full>() => {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::warn!("waiting: {error}");
+                    if !told {
+                        tracing::warn!(reason = %error, "waiting for the daemon");
                     }
+                    told = true;
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
                 result => return result,

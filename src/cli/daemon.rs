@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::Ending;
 use super::serve::Serve;
 use super::server;
-use super::settings::jobs::Processor;
+use super::settings::jobs::ConfiguredProcessor;
 use super::signals::Signals;
 use crate::adapters::kafka::Kafka;
 use crate::documents::Documents;
@@ -57,7 +57,7 @@ pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
     let stopped = timeout(limit.max(CLOSING), stop).await.context("the stop ran past shutdown-timeout");
     failure?;
     stopped??;
-    let nulls = daemon.kafka.map(|kafka| format!(", null {}", kafka.status().nulls)).unwrap_or_default();
+    let nulls = daemon.kafka.map(|kafka| format!(", null {}", kafka.report().nulls)).unwrap_or_default();
     tracing::info!("stopped: {}{nulls}", daemon.documents.summary());
     Ok(Ending::Done)
 }
@@ -67,54 +67,36 @@ impl Daemon {
     async fn start(options: &Serve) -> anyhow::Result<(Self, TcpListener)> {
         let (kafka, processor) = options.validate().await?;
         let listener = options.daemon.bind()?;
-        if let Some(Processor::Command(command)) = &processor {
-            command.check().unwrap_or_else(|error| tracing::warn!("{error}; jobs will wait for it"));
-        }
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
-        let (data, shared) = (options.data(), options.job_storage.is_shared());
-        let mut api = Api::builder().data_directory(data).stall_timeout(options.daemon.stall_timeout);
-        api = options.daemon.token.iter().fold(api, ApiBuilder::token);
-        api = options
-            .daemon
-            .allow_host
-            .iter()
-            .map(String::as_str)
-            .chain(url.host_str())
-            .fold(api, ApiBuilder::allow_host);
-        api = options.records.time_unit.into_iter().fold(api, ApiBuilder::time_unit);
+        let mut api = api_settings(options, &url);
 
-        let mut scheduler = None;
-        if processor.is_some() || shared {
-            let backend = options.job_storage.open(&options.storage, data).await?;
-            scheduler = Some(options.jobs.scheduler(processor).start(backend).await?);
+        let scheduler = start_scheduler(options, processor).await?;
+        let mut change_jobs = None;
+        if let Some(scheduler) = &scheduler {
+            api = api.scheduler(scheduler.clone());
+            change_jobs = options.jobs.change_jobs(scheduler);
         }
-        let changes = scheduler.as_ref().and_then(|scheduler| options.jobs.change_jobs(scheduler));
-        api = scheduler.iter().cloned().fold(api, ApiBuilder::scheduler);
 
         let builder = options.storage.documents(options.records.limits()?);
-        let Some(kafka) = kafka else {
-            let documents = builder.open(data).await?;
-            let api =
-                changes.into_iter().fold(api, ApiBuilder::change_jobs).documents(documents.clone()).build();
+        let Some(mut kafka) = kafka else {
+            let documents = builder.open(options.data()).await?;
+            if let Some(change_jobs) = change_jobs {
+                api = api.change_jobs(change_jobs);
+            }
+            let api = api.documents(documents.clone()).build();
             return Ok((Self { api, documents, kafka: None, scheduler }, listener));
         };
-        if changes.is_some() && !shared {
-            tracing::warn!(
-                "jobs are kept per instance: with several instances, use --jobs-database to keep one job per Url"
-            );
+        if let Some(change_jobs) = change_jobs {
+            if !options.job_storage.is_shared() {
+                tracing::warn!(
+                    "jobs are kept per instance: with several instances, use --jobs-database to keep one job per Url"
+                );
+            }
+            kafka = kafka.change_jobs(change_jobs);
         }
-        let kafka =
-            changes.into_iter().fold(kafka.advertised_url(url), |kafka, changes| kafka.change_jobs(changes));
-        let kafka = Kafka::start(kafka, builder, data).await?;
-        Ok((
-            Self {
-                api: api.kafka(kafka.clone()).build(),
-                documents: kafka.documents().clone(),
-                kafka: Some(kafka),
-                scheduler,
-            },
-            listener,
-        ))
+        let kafka = Kafka::start(kafka.advertised_url(url), builder, options.data()).await?;
+        let api = api.kafka(kafka.clone()).build();
+        Ok((Self { api, documents: kafka.documents().clone(), kafka: Some(kafka), scheduler }, listener))
     }
 
     /// Waits for a failure that only a restart can cure.
@@ -155,11 +137,42 @@ impl Daemon {
         if let Some(scheduler) = &self.scheduler {
             let handed_back = scheduler.drain(limit.saturating_sub(started.elapsed() + CLOSING)).await?;
             if handed_back > 0 {
-                tracing::warn!("{handed_back} running jobs were stopped, and are queued again");
+                tracing::warn!(handed_back, "{handed_back} running jobs were stopped, and are queued again");
             }
         }
         result
     }
+}
+
+fn api_settings(options: &Serve, advertised: &reqwest::Url) -> ApiBuilder {
+    let mut api = Api::builder().data_directory(options.data()).stall_timeout(options.daemon.stall_timeout);
+    if let Some(token) = &options.daemon.token {
+        api = api.token(token);
+    }
+    for host in options.daemon.allow_host.iter().map(String::as_str).chain(advertised.host_str()) {
+        api = api.allow_host(host);
+    }
+    if let Some(unit) = options.records.time_unit {
+        api = api.time_unit(unit);
+    }
+    api
+}
+
+/// There is none if this daemon neither runs jobs nor shares them with others.
+async fn start_scheduler(
+    options: &Serve,
+    processor: Option<ConfiguredProcessor>,
+) -> anyhow::Result<Option<Scheduler>> {
+    if processor.is_none() && !options.job_storage.is_shared() {
+        return Ok(None);
+    }
+    if let Some(ConfiguredProcessor::Command(command)) = &processor
+        && let Err(error) = command.check()
+    {
+        tracing::warn!(%error, "jobs will wait for the processor");
+    }
+    let storage = options.job_storage.open(&options.storage, options.data()).await?;
+    Ok(Some(options.jobs.scheduler(processor).start(storage).await?))
 }
 
 /// As process 1, as in a container, the daemon inherits every orphan, and must collect those that end.

@@ -70,9 +70,9 @@ impl Doc {
                     client.json(client.get("/v1/documents").query(&[("url", url)])).await?;
                 let text = document.get_mut("Text").filter(|_| !json).map(Value::take);
                 show::object(&document, json)?;
-                text.iter()
-                    .filter_map(Value::as_str)
-                    .try_for_each(|text| show::line(format_args!("\n{text}")))?;
+                if let Some(Value::String(text)) = text {
+                    show::line(format_args!("\n{text}"))?;
+                }
             }
             DocCommand::Put { input, records } => return put(&client, &input, &records, json).await,
         }
@@ -82,7 +82,9 @@ impl Doc {
 
 pub(super) fn json_lines(documents: &[Document]) -> Vec<u8> {
     let mut body = Vec::new();
-    documents.iter().for_each(|document| Format::Json.encode_framed(document, &mut body));
+    for document in documents {
+        Format::Json.encode_framed(document, &mut body);
+    }
     body
 }
 
@@ -107,7 +109,11 @@ async fn put(
                 (None, Some(changed)) => if changed { "changed" } else { "unchanged" }.into(),
                 (None, None) => "accepted".into(),
             };
-            *if answer["error"].is_null() { &mut sent } else { &mut refused } += 1;
+            if answer["error"].is_null() {
+                sent += 1;
+            } else {
+                refused += 1;
+            }
             if json {
                 show::line(line)
             } else {

@@ -65,7 +65,9 @@ impl Export {
                 self.lines(backend.export().map(|record| line(record?)), file).await
             }
         };
-        count?.inspect(|count| terminal::note(format_args!("exported {count} records")));
+        if let Some(count) = count? {
+            terminal::note(format_args!("exported {count} records"));
+        }
         replacement.finish()
     }
 

@@ -115,8 +115,8 @@ impl InputArgs {
             } else if count == LOGGED_REJECTS + 1 {
                 tracing::warn!("further rejects go only to {name}");
             }
-            let written =
-                file.iter_mut().try_for_each(|file| file.write_all((reject.to_json() + "\n").as_bytes()));
+            let Some(file) = &mut file else { return Ok(()) };
+            let written = file.write_all((reject.to_json() + "\n").as_bytes());
             written.map_err(|error| Error::Adapter(format!("cannot write to {name}: {error}")))
         })
     }

@@ -28,7 +28,7 @@ Examples:
   echo hello | docfold job submit --wait
   docfold job submit report.pdf --priority 5 --label tenant=north
   docfold job list --status failed --where 'label.tenant = north'")]
-pub(super) struct Job {
+pub(super) struct JobArgs {
     #[command(subcommand)]
     command: JobCommand,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub(super) struct Job {
 #[derive(Subcommand)]
 enum JobCommand {
     /// Submit a payload, and print the job's id
-    Submit(Submit),
+    Submit(SubmitArgs),
     /// Show a job
     Status { id: Id },
     /// Write a job's result; fails unless the job has succeeded
@@ -68,7 +68,7 @@ enum JobCommand {
 }
 
 #[derive(Args)]
-struct Submit {
+struct SubmitArgs {
     /// The payload; none or `-` means standard input
     file: Option<PathBuf>,
     /// Wait for the job, and write its result instead of its id
@@ -113,7 +113,7 @@ struct List {
     cursor: Option<Id>,
 }
 
-impl Job {
+impl JobArgs {
     pub async fn run(self) -> anyhow::Result<Ending> {
         let (client, json) = (&self.client.settings.connect()?, self.client.json);
         let announce = |job: Submitted| if json { show::json(&job) } else { show::line(job.id) };
@@ -186,7 +186,7 @@ async fn read_payload(client: &Client, input: impl Read) -> anyhow::Result<Vec<u
     Ok(payload)
 }
 
-impl Submit {
+impl SubmitArgs {
     async fn send(&self, client: &Client) -> anyhow::Result<Submitted> {
         let input: Box<dyn Read> = match self.file.as_deref().filter(|path| !is_dash(path)) {
             Some(path) => Box::new(
@@ -195,32 +195,41 @@ impl Submit {
             None => Box::new(std::io::stdin()),
         };
         let payload = read_payload(client, input).await?;
-        let seconds = [("delay", self.delay), ("timeout", self.timeout)]
-            .map(|(name, time)| time.map(|time| (name, time.as_secs_f64())));
-        let request = client
-            .post("/v1/jobs")
-            .query(&seconds)
-            .query(&[self.priority.map(|priority| ("priority", priority))]);
-        let request = request
-            .query(&[self.key.as_ref().map(|key| ("key", key))])
-            .query(&[self.key_version.map(|version| ("version", version))]);
-        let request = self.label.iter().fold(request, |request, label| request.query(&[("label", label)]));
-        let request =
-            self.idempotency_key.iter().fold(request, |request, key| request.header("Idempotency-Key", key));
+        let mut request = client.post("/v1/jobs");
+        for (name, time) in [("delay", self.delay), ("timeout", self.timeout)] {
+            if let Some(time) = time {
+                request = request.query(&[(name, time.as_secs_f64())]);
+            }
+        }
+        if let Some(priority) = self.priority {
+            request = request.query(&[("priority", priority)]);
+        }
+        if let Some((key, version)) = self.key.as_ref().zip(self.key_version) {
+            request = request.query(&[("key", key)]).query(&[("version", version)]);
+        }
+        for label in &self.label {
+            request = request.query(&[("label", label)]);
+        }
+        if let Some(key) = &self.idempotency_key {
+            request = request.header("Idempotency-Key", key);
+        }
         client.json(request.body(payload)).await
     }
 }
 
 impl List {
     async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let request = client
-            .get("/v1/jobs")
-            .query(&[("limit", self.limit)])
-            .query(&[self.status.map(|status| ("status", status))]);
-        let request =
-            self.criteria.iter().fold(request, |request, criterion| request.query(&[("where", criterion)]));
-        let page: JobList =
-            client.json(request.query(&[self.cursor.map(|cursor| ("cursor", cursor))])).await?;
+        let mut request = client.get("/v1/jobs").query(&[("limit", self.limit)]);
+        if let Some(status) = self.status {
+            request = request.query(&[("status", status)]);
+        }
+        for criterion in &self.criteria {
+            request = request.query(&[("where", criterion)]);
+        }
+        if let Some(cursor) = self.cursor {
+            request = request.query(&[("cursor", cursor)]);
+        }
+        let page: JobList = client.json(request).await?;
         if json {
             return Ok(show::json(&page)?);
         }
@@ -239,7 +248,9 @@ impl List {
                 .into_iter()
                 .chain(rows),
         )?;
-        page.next.inspect(|next| terminal::note(format_args!("for the next page, add --cursor {next}")));
+        if let Some(next) = page.next {
+            terminal::note(format_args!("for the next page, add --cursor {next}"));
+        }
         Ok(())
     }
 }

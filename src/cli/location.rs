@@ -1,7 +1,9 @@
 //! Where `export` reads and `import` writes.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use anyhow::Context;
 use clap::Args;
 
 use super::Usage;
@@ -11,7 +13,7 @@ use super::settings::jobs::JobStorageSettings;
 use super::settings::kafka::KafkaSettings;
 use crate::adapters::kafka::KafkaOptions;
 use crate::codec::Decoder;
-use crate::jobs::BackendHandle;
+use crate::jobs::Backend;
 
 #[derive(Args)]
 pub(super) struct LocationArgs {
@@ -32,7 +34,7 @@ pub(super) enum Location<'a> {
     Documents(&'a Path),
     Kafka(Box<KafkaOptions>),
     ServerDocuments(Client),
-    Jobs(BackendHandle),
+    Jobs(Arc<dyn Backend>),
     ServerJobs(Client),
 }
 
@@ -41,31 +43,36 @@ impl LocationArgs {
     /// comes first, then Kafka or PostgreSQL, so that the daemon's own config file names the right one.
     pub async fn open(&self, decoder: Decoder, must_exist: bool) -> anyhow::Result<Location<'_>> {
         if self.client.server.is_some() {
-            return self.client.connect().map(if self.jobs {
-                Location::ServerJobs
+            let client = self.client.connect()?;
+            return Ok(if self.jobs {
+                Location::ServerJobs(client)
             } else {
-                Location::ServerDocuments
+                Location::ServerDocuments(client)
             });
         }
         if self.jobs && self.job_storage.is_shared() {
-            return Ok(Location::Jobs(self.job_storage.open(&self.storage, Path::new("")).await?));
+            return self.open_jobs(Path::new("")).await;
         }
         if let Some(options) = self.kafka.options(decoder, false)?.filter(|_| !self.jobs) {
             return Ok(Location::Kafka(Box::new(options)));
         }
-        let missing =
-            || Usage("say where, with --data, --server, --jobs-database or the Kafka options".into());
-        let (data, half) =
-            (self.storage.data.as_deref().ok_or_else(missing)?, if self.jobs { "jobs" } else { "documents" });
+        let Some(data) = &self.storage.data else {
+            return Err(Usage(
+                "say where, with --data, --server, --jobs-database or the Kafka options".into(),
+            )
+            .into());
+        };
+        let half = if self.jobs { "jobs" } else { "documents" };
         anyhow::ensure!(
             !must_exist || data.join(half).is_dir(),
             "{} holds no {half} database",
             data.display()
         );
-        Ok(if self.jobs {
-            Location::Jobs(self.job_storage.open(&self.storage, data).await?)
-        } else {
-            Location::Documents(data)
-        })
+        if self.jobs { self.open_jobs(data).await } else { Ok(Location::Documents(data)) }
+    }
+
+    async fn open_jobs(&self, data: &Path) -> anyhow::Result<Location<'_>> {
+        let storage = self.job_storage.open(&self.storage, data).await?;
+        Ok(Location::Jobs(storage.backend().context("the job storage has no backend")?.0))
     }
 }

@@ -51,7 +51,7 @@ enum Command {
     Export(export::Export),
     Import(import::Import),
     Doc(doc::Doc),
-    Job(job::Job),
+    Job(job::JobArgs),
     /// Show what a running daemon is doing
     Status(doc::ClientArgs),
     /// Write a completion script for a shell

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgAction, Args};
 
-use super::settings::jobs::{JobSettings, JobStorageSettings, Processor};
+use super::settings::jobs::{ConfiguredProcessor, JobSettings, JobStorageSettings};
 use super::settings::kafka::KafkaSettings;
 use super::settings::{RecordSettings, StorageSettings, duration};
 use super::{Ending, Usage};
@@ -98,7 +98,7 @@ impl Serve {
     }
 
     /// Checks how the options go together, and returns what they configure.
-    pub async fn validate(&self) -> Result<(Option<KafkaOptions>, Option<Processor>), Usage> {
+    pub async fn validate(&self) -> Result<(Option<KafkaOptions>, Option<ConfiguredProcessor>), Usage> {
         let DaemonSettings { listen, token, allow_unauthenticated, .. } = &self.daemon;
         if token
             .as_ref()

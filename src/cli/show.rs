@@ -46,7 +46,9 @@ pub(super) fn json(value: &impl Serialize) -> io::Result<()> {
 pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     line(table.trim_fmt())
 }
 

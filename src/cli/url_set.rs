@@ -55,7 +55,7 @@ impl UrlSet {
     /// Each Url once, in byte order.
     pub fn sorted(&mut self) -> io::Result<impl Iterator<Item = io::Result<String>>> {
         self.spill()?;
-        let runs = self.runs.iter().map(|run| BufReader::new(Run(&self.file, run.clone())).split(END));
+        let runs = self.runs.iter().map(|run| BufReader::new(SortedRun(&self.file, run.clone())).split(END));
         // An error sorts first, and so ends the merge at once.
         let merged = runs.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok());
         let distinct = merged.dedup_by(|a, b| matches!((a, b), (Ok(a), Ok(b)) if a == b));
@@ -63,9 +63,9 @@ impl UrlSet {
     }
 }
 
-struct Run<'a>(&'a File, Range<u64>);
+struct SortedRun<'a>(&'a File, Range<u64>);
 
-impl Read for Run<'_> {
+impl Read for SortedRun<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
         let read = self.0.read_at(&mut buffer[..wanted], self.1.start)?;

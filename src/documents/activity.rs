@@ -1,9 +1,14 @@
 //! What the document half has been doing, for those who operate it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
+
 use super::summary::Summary;
+use crate::watchdog::Watchdog;
 
 const KEPT_REJECTS: usize = 50;
 const MAX_REASON: usize = 512;
@@ -11,6 +16,15 @@ const MAX_REASON: usize = 512;
 /// The upper bounds of the commit latency's buckets, in seconds.
 pub(crate) const LATENCY_BOUNDS: [f64; 10] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, f64::MAX];
+
+/// What the actors write, and a handle reads without asking them.
+#[derive(Clone, Default)]
+pub(crate) struct Instruments {
+    pub activity: Arc<Mutex<Activity>>,
+    /// Over all shards.
+    pub live_actors: Arc<AtomicUsize>,
+    pub watchdog: Watchdog,
+}
 
 #[derive(Clone)]
 pub(crate) struct RecentReject {

@@ -3,18 +3,18 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use actix::Arbiter;
+use actix::{Addr, Arbiter};
 use tokio::sync::oneshot;
 
+use super::activity::Instruments;
 use super::actors::shard::Shard;
 use super::actors::supervisor::DocumentSupervisor;
 use super::handle::Documents;
 use crate::error::{Error, Result};
 use crate::model::Limits;
 use crate::runtime::{Runtime, start_ordered};
-use crate::storage::{Database, DatabaseOptions, DocumentStore, Role};
+use crate::storage::{DatabaseOptions, DocumentStore, Role, SledDatabase};
 
 const MAX_SHARDS: usize = 256;
 
@@ -36,6 +36,13 @@ impl Default for DocumentsBuilder {
             limits: Limits::default(),
             database: DatabaseOptions::default(),
         }
+    }
+}
+
+impl Documents {
+    /// The default settings.
+    pub fn builder() -> DocumentsBuilder {
+        DocumentsBuilder::default()
     }
 }
 
@@ -77,40 +84,53 @@ impl DocumentsBuilder {
         self.open(data).await
     }
 
-    async fn start(mut self, data: Option<PathBuf>) -> Result<Documents> {
+    async fn start(self, data: Option<PathBuf>) -> Result<Documents> {
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             return Err(Error::Invalid(format!("shards must be from 1 to {MAX_SHARDS}")));
         }
-        // sled counts a page at its size on disk, and takes several times that in memory.
-        self.database.cache_bytes = self.memory_budget as u64 / 4;
-        let shard_budget = self.memory_budget / 2 / self.shards;
-        let live_actors = Arc::new(AtomicUsize::new(0));
-        let gauge = live_actors.clone();
-        let (runtime, (supervisor, store, watchdog)) = Runtime::start("documents", async move |arbiters| {
-            let store = match data {
-                Some(data) => DocumentStore::filtered(
-                    Arc::new(Database::open(&data.join("documents"), &self.database)?),
-                    self.memory_budget / 8,
-                )?,
-                None => DocumentStore::in_memory(),
-            };
-            let mut shards = Vec::new();
-            for _ in 0..self.shards {
-                let (store, gauge) = (store.clone(), gauge.clone());
-                let (reply, started) = oneshot::channel();
-                let arbiter = Arbiter::new();
-                arbiter.spawn_fn(move || {
-                    drop(reply.send(start_ordered(Shard::new(store, shard_budget, gauge))))
-                });
-                arbiters.push(arbiter);
-                shards.push(started.await?);
-            }
-            let write_behind = self.database.role != Role::OnlyCopy;
-            let supervisor = DocumentSupervisor::new(shards, store.clone(), write_behind);
-            let watchdog = supervisor.watchdog();
-            Ok((start_ordered(supervisor), store, watchdog))
-        })
-        .await?;
-        Ok(Documents::new(runtime, supervisor, store, self.limits, live_actors, watchdog))
+        let limits = self.limits.clone();
+        let (runtime, (supervisor, store, instruments)) =
+            Runtime::start("documents", async move |arbiters| {
+                let store = self.open_store(data.as_deref())?;
+                let instruments = Instruments::default();
+                let mut shards = Vec::new();
+                for _ in 0..self.shards {
+                    let arbiter = Arbiter::new();
+                    let shard = self.start_shard(&arbiter, &store, &instruments);
+                    arbiters.push(arbiter);
+                    shards.push(shard.await?);
+                }
+                let write_behind = self.database.role != Role::OnlyCopy;
+                let supervisor =
+                    DocumentSupervisor::over(shards, store.clone(), write_behind, instruments.clone());
+                Ok((start_ordered(supervisor), store, instruments))
+            })
+            .await?;
+        Ok(Documents::new(runtime, supervisor, store, limits, instruments))
+    }
+
+    /// A quarter of the budget goes to sled, which counts a page at its size on disk and takes several
+    /// times that in memory. An eighth goes to the filter of known Urls.
+    fn open_store(&self, data: Option<&Path>) -> Result<DocumentStore> {
+        let Some(data) = data else { return Ok(DocumentStore::in_memory()) };
+        let options = DatabaseOptions { cache_bytes: self.memory_budget as u64 / 4, ..self.database.clone() };
+        let database = SledDatabase::open(&data.join("documents"), &options)?;
+        DocumentStore::filtered(Arc::new(database), self.memory_budget / 8)
+    }
+
+    /// The shards share half of the budget.
+    fn start_shard(
+        &self,
+        arbiter: &Arbiter,
+        store: &DocumentStore,
+        instruments: &Instruments,
+    ) -> oneshot::Receiver<Addr<Shard>> {
+        let budget = self.memory_budget / 2 / self.shards;
+        let (store, live_actors) = (store.clone(), instruments.live_actors.clone());
+        let (reply, started) = oneshot::channel();
+        arbiter.spawn_fn(move || {
+            let _ = reply.send(start_ordered(Shard::new(store, budget, live_actors)));
+        });
+        started
     }
 }

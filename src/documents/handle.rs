@@ -1,36 +1,27 @@
 //! The typed handle in front of the document actors.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
 
 use actix::Addr;
 use async_trait::async_trait;
 use futures::{Stream, TryStreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::activity::Activity;
-use super::actors::document::{ACTOR_BYTES, Allowance};
+use super::activity::{Activity, Instruments};
 use super::actors::shard::Lookup;
-use super::actors::supervisor::{Close, DocumentSupervisor, StageBatch, Ticket, WriteAll};
-use super::builder::DocumentsBuilder;
+use super::actors::supervisor::{Close, DocumentSupervisor, StageBatch, WriteAll};
+use super::batch::StagedBatch;
+use super::delivery::{Delivery, Sink};
+use super::folding::Folding;
+use super::staging::{Entrance, STAGED_BYTES, Stager};
 use super::summary::Summary;
 use crate::error::{Error, Result};
-use crate::model::{Document, Limits, Outcome, Output};
+use crate::model::{Document, Limits, Output};
 use crate::runtime::{Runtime, blocking};
 use crate::storage::DocumentStore;
 use crate::watchdog::Watchdog;
-
-/// The bound on all unsettled batches together, by [`weight`].
-pub(crate) const STAGED_BYTES: usize = 64 << 20;
-
-const KNOWN_TEXT_BYTES: isize = 8 << 20;
-
-/// What a staged update counts against [`STAGED_BYTES`].
-pub(crate) fn weight(document: &Document) -> usize {
-    document.size() + ACTOR_BYTES
-}
 
 /// Folds one update at a time. Depend on this where a test should be able to stand in for
 /// [`Documents`].
@@ -54,45 +45,27 @@ pub trait DocumentProcessor: Send + Sync {
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Documents(Arc<Inner>);
+pub struct Documents(Arc<RunningDocuments>);
 
-struct Inner {
-    runtime: Runtime,
-    supervisor: Addr<DocumentSupervisor>,
+struct RunningDocuments {
+    entrance: Entrance,
     /// Taken on close, which frees the directory even while clones of the handle remain.
     store: Mutex<Option<DocumentStore>>,
     limits: Limits,
-    permits: Arc<Semaphore>,
-    live_actors: Arc<AtomicUsize>,
-    activity: Mutex<Activity>,
-    watchdog: Watchdog,
+    instruments: Instruments,
 }
 
 impl Documents {
-    /// The default settings.
-    pub fn builder() -> DocumentsBuilder {
-        DocumentsBuilder::default()
-    }
-
     pub(super) fn new(
         runtime: Runtime,
         supervisor: Addr<DocumentSupervisor>,
         store: DocumentStore,
         limits: Limits,
-        live_actors: Arc<AtomicUsize>,
-        watchdog: Watchdog,
+        instruments: Instruments,
     ) -> Self {
-        let (store, permits) = (Mutex::new(Some(store)), Arc::new(Semaphore::new(STAGED_BYTES)));
-        Self(Arc::new(Inner {
-            runtime,
-            supervisor,
-            store,
-            limits,
-            permits,
-            live_actors,
-            activity: Mutex::default(),
-            watchdog,
-        }))
+        let permits = Arc::new(Semaphore::new(STAGED_BYTES));
+        let entrance = Entrance { runtime: Arc::new(runtime), supervisor, permits };
+        Self(Arc::new(RunningDocuments { entrance, store: Mutex::new(Some(store)), limits, instruments }))
     }
 
     /// Folds `update`, and returns the Url's new state, or `None` if nothing changed.
@@ -104,40 +77,37 @@ impl Documents {
     ///
     /// It waits for earlier staged batches, so do not await it while you hold one.
     pub async fn process(&self, update: Document) -> Result<Option<Document>> {
-        let outcomes = self.fold(self.admit(vec![update], false)?, |_| async { Ok(()) }).await?;
-        Ok(outcomes.iter().flatten().find_map(Outcome::output).map(|output| output.document.clone()))
+        let update = update.into_update();
+        self.0.limits.check(&update)?;
+        let (changed, sink) = self.fold(vec![update], LastOutput(None)).await?;
+        // An output may be left from a round that was rolled back.
+        Ok(sink.0.filter(|_| changed == [true]))
     }
 
-    /// Stages `documents` as `stage_bounded` does, publishes their outputs, and commits. It starts
-    /// again if an earlier batch rolls back, so `publish` must be safe to repeat.
-    pub(crate) async fn fold<F: Future<Output = Result<()>> + Send>(
+    /// Folds `documents`, which have been checked, into `sink`. It returns whether each yielded an
+    /// output, and the sink. It goes on if the caller gives up, so that no other caller's batch rolls back.
+    pub(crate) async fn fold<S: Sink + 'static>(
         &self,
         documents: Vec<Document>,
-        publish: impl Fn(Vec<Output>) -> F + Send + 'static,
-    ) -> Result<Option<Vec<Outcome>>> {
-        let (handle, mut permit) = (self.clone(), self.permit(&documents).await?);
-        // Detached, so that a caller who gives up does not roll back the batches of others.
+        mut sink: S,
+    ) -> Result<(Vec<bool>, S)> {
+        // Waiting here, where a caller can still give up, bounds the work that goes on without one.
+        drop(self.0.entrance.room_for(&documents).await?);
+        let handle = self.clone();
         let work = async move {
-            while let Some(batch) = handle.send_bounded(documents.clone(), permit).await? {
-                publish(batch.outputs().cloned().collect()).await?;
-                let (outcomes, started) = (batch.outcomes.clone(), Instant::now());
-                match batch.commit().await {
-                    Err(Error::RolledBack) => permit = handle.permit(&documents).await?,
-                    result => {
-                        return result
-                            .map(|()| handle.activity().commit(started.elapsed()))
-                            .map(|()| Some(outcomes));
-                    }
-                }
-            }
-            Ok(None)
+            let (sender, deliveries) = mpsc::channel(1);
+            let _ = sender.try_send(Delivery::new(documents));
+            drop(sender);
+            let mut changed = Vec::new();
+            handle.folding().run(deliveries, &mut sink, |report| changed.extend(report.changed)).await?;
+            Ok((changed, sink))
         };
-        self.0.runtime.detach(work).await
+        self.runtime().detach(work).await
     }
 
     /// The committed state of `url`.
     pub async fn get(&self, url: &str) -> Result<Option<Document>> {
-        self.0.supervisor.send(Lookup(url.to_owned())).await?
+        self.supervisor().send(Lookup::new(url)).await?
     }
 
     /// Folds `updates` in order, in memory only. Publish the batch's outputs, then commit it.
@@ -156,13 +126,17 @@ impl Documents {
     /// # Ok(()) }
     /// ```
     pub async fn stage(&self, updates: impl IntoIterator<Item = Document>) -> Result<StagedBatch> {
-        self.stage_unchecked(self.admit(updates.into_iter().collect(), false)?).await
+        self.stage_import(updates.into_iter().map(Document::into_update).collect::<Vec<_>>()).await
     }
 
     /// As [`stage`](Self::stage), for documents that were folded elsewhere: each stands for its whole
     /// range from first fetch time to fetch time.
     pub async fn stage_import(&self, documents: impl IntoIterator<Item = Document>) -> Result<StagedBatch> {
-        self.stage_unchecked(self.admit(documents.into_iter().collect(), true)?).await
+        let documents: Vec<Document> = documents.into_iter().collect();
+        for document in &documents {
+            self.0.limits.check_import(document)?;
+        }
+        self.0.entrance.stage(StageBatch::unchecked(documents)).await
     }
 
     /// Every committed document, a page in memory at a time. One that changes meanwhile appears
@@ -191,7 +165,7 @@ impl Documents {
 
     /// How many document actors are in memory.
     pub fn live_actors(&self) -> usize {
-        self.0.live_actors.load(Relaxed)
+        self.0.instruments.live_actors.load(Relaxed)
     }
 
     /// Finishes the commits under way, rolls back other batches, and frees the directory. Every
@@ -200,96 +174,68 @@ impl Documents {
         if self.store().is_err() {
             return Ok(());
         }
-        self.0.permits.close();
+        self.0.entrance.permits.close();
         let (reply, closed) = oneshot::channel();
-        self.0.supervisor.do_send(Close(reply));
+        self.supervisor().do_send(Close(reply));
         let result = closed.await.map_err(Error::from).flatten();
         self.0.store.lock().take();
-        self.0.runtime.stop().await;
+        self.runtime().stop().await;
         result
     }
 
-    /// Stages documents as they are: their first fetch times count, and no limit applies.
-    pub(crate) async fn stage_unchecked(&self, documents: Vec<Document>) -> Result<StagedBatch> {
-        let permit = self.permit(&documents).await?;
-        self.send(documents, None, permit).await
+    /// For an adapter that publishes and commits in transactions of its own.
+    pub(crate) fn stager(&self) -> Stager {
+        Stager::new(self.0.entrance.clone())
     }
 
-    /// As `stage_unchecked`, or `None` if the outputs would hold too much known text at once. The
-    /// caller then tries fewer documents; a single one always goes through.
-    pub(crate) async fn stage_bounded(&self, documents: Vec<Document>) -> Result<Option<StagedBatch>> {
-        let permit = self.permit(&documents).await?;
-        self.send_bounded(documents, permit).await
+    /// Merges state that was checked, counted and published when it was first folded.
+    pub(crate) async fn restore(&self, documents: Vec<Document>) -> Result<()> {
+        let mut batch = self.0.entrance.stage(StageBatch::unchecked(documents)).await?;
+        batch.outcomes.clear();
+        batch.commit().await
     }
 
-    async fn send_bounded(
-        &self,
-        documents: Vec<Document>,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<Option<StagedBatch>> {
-        let allowance = Arc::new(Allowance(KNOWN_TEXT_BYTES.into()));
-        match self.send(documents, Some(allowance.clone()), permit).await {
-            Err(Error::Overloaded(_)) if allowance.is_exceeded() => Ok(None),
-            staged => staged.map(Some),
-        }
+    pub(super) fn folding(&self) -> Folding<'_> {
+        Folding::new(&self.0.entrance, &self.0.instruments.activity)
+    }
+
+    pub(super) fn supervisor(&self) -> &Addr<DocumentSupervisor> {
+        &self.0.entrance.supervisor
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.entrance.runtime
     }
 
     /// Writes the committed state that a cache holds only in memory.
     pub(crate) async fn write_all(&self) -> Result<()> {
-        self.0.supervisor.send(WriteAll).await?
+        self.supervisor().send(WriteAll).await?
     }
 
     pub(crate) fn store(&self) -> Result<DocumentStore> {
         self.0.store.lock().clone().ok_or(Error::Stopping)
     }
 
-    pub(crate) async fn with_store<T: Send + 'static>(
+    async fn with_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(DocumentStore) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.store()?;
-        self.0.runtime.detach(blocking(|| work(store))).await
+        self.runtime().detach(blocking(|| work(store))).await
     }
 
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.0.activity.lock()
+        self.0.instruments.activity.lock()
     }
 
     /// Watches the actors' steps, and those of the adapter that feeds them.
     pub(crate) fn watchdog(&self) -> &Watchdog {
-        &self.0.watchdog
+        &self.0.instruments.watchdog
     }
 
     /// Fails if the store has, or if its disk is nearly full.
     pub(crate) fn health(&self) -> Result<()> {
         self.store()?.check_space()
-    }
-
-    fn admit(&self, mut documents: Vec<Document>, import: bool) -> Result<Vec<Document>> {
-        for document in &mut documents {
-            if !import {
-                document.first_fetch_time = document.fetch_time;
-            }
-            self.0.limits.check_import(document)?;
-        }
-        Ok(documents)
-    }
-
-    async fn permit(&self, documents: &[Document]) -> Result<OwnedSemaphorePermit> {
-        self.health()?;
-        let bytes = documents.iter().map(weight).sum::<usize>().clamp(1, STAGED_BYTES);
-        self.0.permits.clone().acquire_many_owned(bytes as u32).await.map_err(|_| Error::Stopping)
-    }
-
-    async fn send(
-        &self,
-        documents: Vec<Document>,
-        allowance: Option<Arc<Allowance>>,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<StagedBatch> {
-        let (ticket, outcomes) =
-            self.0.supervisor.send(StageBatch { documents, allowance, permit }).await??;
-        Ok(StagedBatch { ticket, outcomes, documents: self.clone() })
     }
 }
 
@@ -300,39 +246,13 @@ impl DocumentProcessor for Documents {
     }
 }
 
-/// Updates that are folded in memory and not yet stored.
-///
-/// Publish the [`outputs`](Self::outputs), then [`commit`](Self::commit): were the state stored
-/// first, a replay after a crash would look like a duplicate and the output would be lost. Dropping
-/// the batch rolls it back, along with every batch staged after it.
-#[must_use = "a batch that is dropped rolls back"]
-pub struct StagedBatch {
-    ticket: Ticket,
-    outcomes: Vec<Outcome>,
-    documents: Documents,
-}
+/// A sink that only remembers.
+struct LastOutput(Option<Document>);
 
-impl StagedBatch {
-    /// What each update did, in the order they were given.
-    pub fn outcomes(&self) -> &[Outcome] {
-        &self.outcomes
-    }
-
-    /// The documents to publish, in order.
-    pub fn outputs(&self) -> impl Iterator<Item = &Output> {
-        self.outcomes.iter().filter_map(Outcome::output)
-    }
-
-    /// Stores the batch, after every earlier one. The commit starts with this call and goes on if
-    /// the future is dropped; the future ends when the state is on stable storage.
-    pub fn commit(self) -> impl Future<Output = Result<()>> + Send {
-        let (summary, documents) = (Summary::of(&self.outcomes), self.documents);
-        let committed = self.ticket.commit();
-        async move { committed.await.map(|()| documents.activity().summary += summary) }
-    }
-
-    /// As `commit`, for state that was counted when it was first folded.
-    pub(crate) fn commit_uncounted(self) -> impl Future<Output = Result<()>> + Send {
-        self.ticket.commit()
+#[async_trait]
+impl Sink for LastOutput {
+    async fn publish(&mut self, mut outputs: Vec<Output>) -> Result<()> {
+        self.0 = outputs.pop().map(|output| output.document);
+        Ok(())
     }
 }

@@ -5,21 +5,31 @@
 
 mod activity;
 pub mod actors;
+mod batch;
 mod builder;
+mod delivery;
+mod folding;
+mod gateway;
 mod handle;
 mod pump;
 mod rule;
+mod staging;
 mod summary;
 
 #[cfg(feature = "http")]
 pub(crate) use activity::{LATENCY_BOUNDS, RecentReject};
-pub use builder::DocumentsBuilder;
-#[cfg(feature = "files")]
-pub(crate) use handle::weight;
-pub use handle::{DocumentProcessor, Documents, StagedBatch};
-pub use pump::{Delivery, Sink, Source};
-pub use summary::Summary;
 #[cfg(feature = "kafka")]
-pub(crate) use {actors::document::ACTOR_BYTES, handle::STAGED_BYTES};
+pub(crate) use actors::document::ACTOR_BYTES;
+pub use actors::supervisor::Changed;
+pub use batch::StagedBatch;
+pub use builder::DocumentsBuilder;
+pub use delivery::{Delivery, Sink, Source};
+pub use gateway::Update;
+pub use handle::{DocumentProcessor, Documents};
+#[cfg(feature = "files")]
+pub(crate) use staging::weight;
+#[cfg(feature = "kafka")]
+pub(crate) use staging::{STAGED_BYTES, Stager};
+pub use summary::Summary;
 
 pub use crate::model::{Change, Document, Limits, Outcome, Output};

@@ -3,7 +3,7 @@
 use crate::model::{Change, Head};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Merge {
     Changed(Head, Change),
     Unchanged,
     Conflict,
@@ -11,14 +11,14 @@ pub(crate) enum Verdict {
 
 /// Merges what is `incoming` into what is `known`: the greatest fetch time decides the text, and the
 /// smallest the publication date. On a tie the first arrival stays.
-pub(crate) fn merge(known: Option<&Head>, incoming: &Head) -> Verdict {
+pub(crate) fn merge(known: Option<&Head>, incoming: &Head) -> Merge {
     let Some(known) = known else {
-        return Verdict::Changed(*incoming, Change::New);
+        return Merge::Changed(*incoming, Change::New);
     };
     let earlier = incoming.first_fetch_time < known.first_fetch_time;
     let later = incoming.fetch_time > known.fetch_time;
     if !earlier && !later {
-        return if contradicts(known, incoming) { Verdict::Conflict } else { Verdict::Unchanged };
+        return if contradicts(known, incoming) { Merge::Conflict } else { Merge::Unchanged };
     }
     let first = if earlier { incoming } else { known };
     let latest = if later { incoming } else { known };
@@ -33,7 +33,7 @@ pub(crate) fn merge(known: Option<&Head>, incoming: &Head) -> Verdict {
         (false, true) => Change::Dates,
         (false, false) => Change::Refetch,
     };
-    Verdict::Changed(merged, change)
+    Merge::Changed(merged, change)
 }
 
 fn contradicts(known: &Head, incoming: &Head) -> bool {
@@ -69,7 +69,7 @@ mod tests {
     fn outputs(updates: impl IntoIterator<Item = Head>) -> Vec<(Head, Change)> {
         let mut outputs: Vec<(Head, Change)> = Vec::new();
         for update in updates {
-            if let Verdict::Changed(head, change) = merge(outputs.last().map(|(head, _)| head), &update) {
+            if let Merge::Changed(head, change) = merge(outputs.last().map(|(head, _)| head), &update) {
                 outputs.push((head, change));
             }
         }
@@ -100,10 +100,10 @@ mod tests {
     fn only_a_differing_repeat_of_the_first_or_latest_version_is_a_conflict() {
         let known = outputs([update(10, 1, "a"), update(30, 3, "c")])[1].0;
         for differing in [update(10, 1, "x"), update(10, 9, "a"), update(30, 3, "x"), update(30, 9, "c")] {
-            assert_eq!(merge(Some(&known), &differing), Verdict::Conflict);
+            assert_eq!(merge(Some(&known), &differing), Merge::Conflict);
         }
         for harmless in [update(10, 1, "a"), update(30, 3, "c"), update(20, 9, "x")] {
-            assert_eq!(merge(Some(&known), &harmless), Verdict::Unchanged);
+            assert_eq!(merge(Some(&known), &harmless), Merge::Unchanged);
         }
     }
 

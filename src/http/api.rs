@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use actix_web::http::StatusCode;
-use tokio::sync::Semaphore;
 
-use super::body::BUFFERED_BYTES;
+use super::body::Inbox;
 use super::problem::{Answer, Problem};
 use super::response::Outbox;
 use super::waiting::Waiters;
 use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
 use crate::adapters::kafka::Kafka;
+use crate::adapters::service::DocumentService;
 use crate::codec::{Decoder, Format, TimeUnit};
 use crate::documents::Documents;
 use crate::error::{Error, Result};
@@ -31,14 +31,12 @@ pub(super) const STORAGE_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Default)]
 #[must_use]
 pub struct ApiBuilder {
-    pub(super) documents: Option<Documents>,
-    #[cfg(feature = "kafka")]
-    pub(super) kafka: Option<Kafka>,
-    pub(super) scheduler: Option<Scheduler>,
-    pub(super) change_jobs: Option<ChangeJobs>,
-    pub(super) token: Option<String>,
-    pub(super) hosts: Vec<String>,
-    pub(super) data: Option<PathBuf>,
+    documents: Option<DocumentService>,
+    scheduler: Option<Scheduler>,
+    change_jobs: Option<ChangeJobs>,
+    token: Option<String>,
+    hosts: Vec<String>,
+    data: Option<PathBuf>,
     time_unit: Option<TimeUnit>,
     stall_timeout: Option<Duration>,
 }
@@ -46,13 +44,18 @@ pub struct ApiBuilder {
 impl ApiBuilder {
     /// Serves documents from an embedded store.
     pub fn documents(self, documents: Documents) -> Self {
-        Self { documents: Some(documents), ..self }
+        // Kafka stays, if it was given: its documents can be reached in no other way.
+        let on_kafka = self.documents.filter(DocumentService::is_distributed);
+        Self {
+            documents: on_kafka.or(Some(DocumentService::Embedded { documents, change_jobs: None })),
+            ..self
+        }
     }
 
     /// Serves documents from Kafka: updates go to the input topic, and lookups to the Url's owner.
     #[cfg(feature = "kafka")]
     pub fn kafka(self, kafka: Kafka) -> Self {
-        Self { documents: Some(kafka.documents().clone()), kafka: Some(kafka), ..self }
+        Self { documents: Some(DocumentService::Kafka(kafka)), ..self }
     }
 
     /// Serves jobs.
@@ -94,15 +97,26 @@ impl ApiBuilder {
     }
 
     /// The API, to be cloned into each of the server's workers.
-    pub fn build(self) -> Api {
-        let limits = self.documents.as_ref().map(|documents| documents.limits().clone()).unwrap_or_default();
-        let decoder =
-            self.time_unit.into_iter().fold(Decoder::new(Format::Json).limits(limits), Decoder::time_unit);
-        let buffers = Arc::new(Semaphore::new(BUFFERED_BYTES));
+    pub fn build(mut self) -> Api {
+        if let Some(DocumentService::Embedded { change_jobs, .. }) = &mut self.documents {
+            *change_jobs = self.change_jobs;
+        }
+        let mut decoder = Decoder::new(Format::Json);
+        if let Some(service) = &self.documents {
+            decoder = decoder.limits(service.documents().limits().clone());
+        }
+        if let Some(unit) = self.time_unit {
+            decoder = decoder.time_unit(unit);
+        }
         Api(Arc::new(State {
-            parts: self,
+            documents: self.documents,
+            scheduler: self.scheduler,
+            token: self.token,
+            hosts: self.hosts,
+            data: self.data,
             decoder,
-            buffers,
+            stall_timeout: self.stall_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT),
+            inbox: Inbox::new(),
             document_answers: Outbox::new(),
             job_answers: Outbox::new(),
             waiters: Waiters::new(),
@@ -117,9 +131,14 @@ impl ApiBuilder {
 pub struct Api(pub(super) Arc<State>);
 
 pub(super) struct State {
-    pub parts: ApiBuilder,
+    pub documents: Option<DocumentService>,
+    pub scheduler: Option<Scheduler>,
+    pub token: Option<String>,
+    pub hosts: Vec<String>,
+    pub data: Option<PathBuf>,
     pub decoder: Decoder,
-    pub buffers: Arc<Semaphore>,
+    stall_timeout: Duration,
+    inbox: Inbox,
     pub document_answers: Outbox,
     pub job_answers: Outbox,
     pub waiters: Waiters,
@@ -140,9 +159,8 @@ impl Api {
 }
 
 impl State {
-    pub fn documents(&self) -> Answer<&Documents> {
-        self.parts
-            .documents
+    pub fn documents(&self) -> Answer<&DocumentService> {
+        self.documents
             .as_ref()
             .ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, "this server holds no documents"))
     }
@@ -150,44 +168,44 @@ impl State {
     pub fn scheduler(&self) -> Answer<&Scheduler> {
         let advice =
             "no processor is configured; start with `docfold serve -- COMMAND` or `--processor-url URL`";
-        self.parts.scheduler.as_ref().ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, advice))
+        self.scheduler.as_ref().ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, advice))
     }
 
     pub fn accepting(&self) -> Result<()> {
         if self.stopping.load(Relaxed) { Err(Error::Stopping) } else { Ok(()) }
     }
 
+    /// For a request that brings new data.
+    pub fn inbox(&self) -> Result<&Inbox> {
+        self.accepting()?;
+        Ok(&self.inbox)
+    }
+
     /// Why this instance should get no traffic, if there is a reason.
     pub async fn readiness(&self) -> Result<()> {
         self.accepting()?;
-        #[cfg(feature = "kafka")]
-        if let Some(reason) = self.parts.kafka.as_ref().and_then(|kafka| kafka.status().problem()) {
-            return Err(Error::Overloaded(reason));
+        if let Some(documents) = &self.documents {
+            documents.readiness()?;
         }
-        if let Some(step) = self.stuck_for(SLOWEST_READY_STEP.min(self.stall_timeout() / 2)) {
+        if let Some(step) = self.stuck_for(SLOWEST_READY_STEP.min(self.stall_timeout / 2)) {
             return Err(Error::Overloaded(step.to_string()));
         }
-        self.parts.documents.iter().try_for_each(Documents::health)?;
-        let Some(scheduler) = &self.parts.scheduler else { return Ok(()) };
+        let Some(scheduler) = &self.scheduler else { return Ok(()) };
         let silent = |_| Error::Storage(format!("the job storage has not answered in {STORAGE_TIMEOUT:?}"));
         tokio::time::timeout(STORAGE_TIMEOUT, scheduler.health()).await.map_err(silent)?
     }
 
     /// Why this instance should be restarted, if there is a reason.
     pub fn liveness(&self) -> Result<()> {
-        match self.stuck_for(self.stall_timeout()) {
+        match self.stuck_for(self.stall_timeout) {
             Some(step) => Err(Error::Overloaded(format!("{step} (stall-timeout)"))),
             None => Ok(()),
         }
     }
 
-    fn stall_timeout(&self) -> Duration {
-        self.parts.stall_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT)
-    }
-
     fn stuck_for(&self, limit: Duration) -> Option<StepAge> {
-        let documents = self.parts.documents.as_ref().map(Documents::watchdog);
-        let jobs = self.parts.scheduler.as_ref().map(Scheduler::watchdog);
+        let documents = self.documents.as_ref().map(|service| service.documents().watchdog());
+        let jobs = self.scheduler.as_ref().map(Scheduler::watchdog);
         documents
             .into_iter()
             .chain(jobs)

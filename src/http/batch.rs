@@ -9,12 +9,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::api::State;
-use super::body::{self, Body};
-use super::documents::Taken;
+use super::body::RequestBody;
+use super::documents::{reply, success};
 use super::problem::{Answer, Problem};
 use super::response::{self, Admitted, JSON_LINES, json_line};
+use crate::adapters::service::{ArrivalKind, Taken};
 use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Reader};
-use crate::documents::weight;
+use crate::documents::{Document, weight};
 use crate::error::Error;
 
 const MAX_BYTES: usize = 64 << 20;
@@ -38,49 +39,69 @@ struct Refused {
 }
 
 /// Reads a body that can hold at least one record of `record_bytes`.
-async fn read(state: &State, request: &HttpRequest, payload: Payload, record_bytes: usize) -> Answer<Body> {
+async fn read(
+    state: &State,
+    request: &HttpRequest,
+    payload: Payload,
+    record_bytes: usize,
+) -> Answer<RequestBody> {
     let limit = MAX_BYTES.max(record_bytes);
-    body::read(state, request, payload, limit, || {
-        Error::TooLarge(format!("a batch is over the limit of {limit} bytes"))
-    })
-    .await
+    let too_large = || Error::TooLarge(format!("a batch is over the limit of {limit} bytes"));
+    state.inbox()?.read(request, payload, limit, too_large).await
 }
 
 /// Takes every valid record of the body, and says what became of each, with its line.
-async fn take(state: Data<State>, body: Body, decoder: Decoder) -> Answer<Vec<(u64, Answer<Taken>)>> {
-    let import = decoder.first_fetch_time != FirstFetchTime::Ignore;
-    let unreadable = |error: Error| Problem::invalid(error.to_string());
+async fn take(state: Data<State>, body: RequestBody, decoder: Decoder) -> Answer<Vec<(u64, Answer<Taken>)>> {
+    let service = state.documents()?;
+    let kind = if decoder.first_fetch_time == FirstFetchTime::Ignore {
+        ArrivalKind::Update
+    } else {
+        ArrivalKind::Import
+    };
     let mut reader = Reader::plain("the body".into(), Cursor::new(body.bytes.clone()), decoder);
-    let (mut lines, mut updates) = (Vec::new(), Vec::new());
-    while let Some(record) = reader.next().map_err(unreadable)? {
-        if lines.len() == MAX_RECORDS {
+    let (mut valid, mut valid_lines, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    while let Some(record) = reader.next().map_err(|error| Problem::invalid(error.to_string()))? {
+        if valid.len() + answers.len() == MAX_RECORDS {
             return Err(too_many_records());
         }
+        // Records are numbered as well, because several can share a line.
+        let number = valid.len() + answers.len();
         match record {
-            Ok(update) => {
-                updates.push(update);
-                lines.push((reader.position(), None));
+            Ok(document) => {
+                valid.push(document);
+                valid_lines.push((number, reader.position()));
             }
             Err(reject) => {
-                state
-                    .documents()?
-                    .activity()
-                    .reject(format!("line {} of a batch", reject.position), &reject.reason);
-                lines.push((reject.position, Some(Problem::invalid(reject.reason))));
+                let source = format!("line {} of a batch", reject.position);
+                service.documents().activity().reject(source, &reject.reason);
+                answers.push(((number, reject.position), Err(Problem::invalid(reject.reason))));
             }
         }
     }
-    let (mut taken, mut updates) = (Vec::new(), updates.into_iter().peekable());
-    while updates.peek().is_some() {
-        let mut bytes = 0;
-        let slice = std::iter::from_fn(|| {
-            updates.next_if(|_| bytes < SLICE_BYTES).inspect(|update| bytes += weight(update))
-        });
-        taken.extend(state.take(slice.collect(), import).await?);
+    let mut taken = Vec::new();
+    for slice in slices(valid) {
+        taken.extend(service.take(slice, kind).await?.into_iter().map(|taken| taken.map_err(Problem::from)));
     }
-    let mut taken = taken.into_iter();
-    let mut next = || Ok(taken.next().ok_or(Error::Stopping)??);
-    Ok(lines.into_iter().map(|(line, problem)| (line, problem.map_or_else(&mut next, Err))).collect())
+    answers.extend(valid_lines.into_iter().zip(taken));
+    answers.sort_by_key(|((number, _), _)| *number);
+    Ok(answers.into_iter().map(|((_, line), answer)| (line, answer)).collect())
+}
+
+/// Cuts `documents` into runs of about `SLICE_BYTES`.
+fn slices(documents: Vec<Document>) -> Vec<Vec<Document>> {
+    let (mut slices, mut slice, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for document in documents {
+        bytes += weight(&document);
+        slice.push(document);
+        if bytes >= SLICE_BYTES {
+            slices.push(std::mem::take(&mut slice));
+            bytes = 0;
+        }
+    }
+    if !slice.is_empty() {
+        slices.push(slice);
+    }
+    slices
 }
 
 /// As `take`, to its end even if the client goes away.
@@ -108,14 +129,14 @@ async fn take_all(
 )]
 pub(super) async fn updates(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let lines = take_all(&state, &request, payload, state.decoder.clone()).await?;
-    let status = HttpResponse::build(state.success());
+    let status = HttpResponse::build(success(state.documents()?));
     let answers = stream::iter(lines).then(move |(line, taken)| answer_line(state.clone(), line, taken));
     Ok(response::lines(status, answers))
 }
 
 async fn answer_line(state: Data<State>, line: u64, taken: Answer<Taken>) -> Result<Admitted, Error> {
     let answer = match taken {
-        Ok(taken) => state.reply(taken, json_line).await,
+        Ok(taken) => reply(&state, taken, json_line).await,
         Err(problem) => Err(problem),
     };
     answer.or_else(|error| json_line(&Refused { line, error }).map(Admitted::small))

@@ -65,10 +65,10 @@ fn check(state: &State, request: &ServiceRequest) -> Answer<()> {
             "requests from the pages of other origins are refused",
         ));
     }
-    let Some(token) = &state.parts.token else {
+    let Some(token) = &state.token else {
         let advice =
             || format!("the host {} is not allowed; set a token, or list it in allow-host", excerpt(host));
-        return if is_known(host, &state.parts.hosts) {
+        return if is_known(host, &state.hosts) {
             Ok(())
         } else {
             Err(Problem::new(StatusCode::FORBIDDEN, advice()))

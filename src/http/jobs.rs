@@ -10,7 +10,6 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::api::State;
-use super::body;
 use super::job_views::{JobList, JobStatus, JobView, Submitted};
 use super::problem::{Answer, Problem};
 use super::query::Query;
@@ -71,8 +70,12 @@ async fn octets(state: &State, load: impl AsyncFn() -> Answer<Bytes>) -> Answer 
 pub(super) fn options(query: &str) -> Answer<NewJob> {
     let query = Query::parse(query, &["priority", "delay", "timeout", "key", "version", "label"])?;
     let mut new = NewJob::new(Bytes::new()).priority(query.one("priority")?.unwrap_or(0));
-    new = query.seconds("delay")?.into_iter().fold(new, NewJob::delay);
-    new = query.seconds("timeout")?.into_iter().fold(new, NewJob::timeout);
+    if let Some(delay) = query.seconds("delay")? {
+        new = new.delay(delay);
+    }
+    if let Some(timeout) = query.seconds("timeout")? {
+        new = new.timeout(timeout);
+    }
     new = match (query.one::<String>("key")?, query.one("version")?) {
         (Some(key), Some(version)) => new.key(key, version),
         (None, None) => new,
@@ -100,12 +103,15 @@ pub(super) fn options(query: &str) -> Answer<NewJob> {
     responses((status = 202, description = "It is on stable storage", body = Submitted, headers(("Location" = String)))),
 )]
 pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
-    let (scheduler, new) = (state.scheduler()?, options(request.query_string())?);
-    let key = request.headers().get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())).transpose();
-    let key = key.map_err(|_| Problem::invalid("Idempotency-Key is not UTF-8"))?;
-    let new = key.into_iter().fold(new, NewJob::idempotency_key);
+    let scheduler = state.scheduler()?;
+    let mut new = options(request.query_string())?;
+    if let Some(key) = request.headers().get("idempotency-key") {
+        let key =
+            str::from_utf8(key.as_bytes()).map_err(|_| Problem::invalid("Idempotency-Key is not UTF-8"))?;
+        new = new.idempotency_key(key);
+    }
     let limit = scheduler.max_payload_bytes();
-    let body = body::read(&state, &request, payload, limit, || payload_too_large(limit)).await?;
+    let body = state.inbox()?.read(&request, payload, limit, || payload_too_large(limit)).await?;
     submitted(&state, &request, scheduler.submit(NewJob { payload: body.bytes.clone(), ..new }).await?).await
 }
 
@@ -121,15 +127,12 @@ pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Pa
     responses((status = 200, description = "One page", body = JobList)),
 )]
 pub(super) async fn list(state: Data<State>, request: HttpRequest) -> Answer {
-    let (scheduler, query) =
-        (state.scheduler()?, Query::parse(request.query_string(), &["status", "where", "cursor", "limit"])?);
+    let scheduler = state.scheduler()?;
+    let query = Query::parse(request.query_string(), &["status", "where", "cursor", "limit"])?;
     let mut criteria: Vec<FindOperator> = query.all("where")?;
-    criteria.extend(
-        query
-            .one::<JobState>("status")?
-            .map(|status| FindOperator::new("status", "=", status.as_str()))
-            .transpose()?,
-    );
+    if let Some(status) = query.one::<JobState>("status")? {
+        criteria.push(FindOperator::new("status", "=", status.as_str())?);
+    }
     let limit = query.one("limit")?.unwrap_or(DEFAULT_PAGE);
     if !(1..=1000).contains(&limit) {
         return Err(Problem::invalid("limit is from 1 to 1000"));

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::api::State;
-use super::operations::{DocumentStats, JobStats, KafkaStats, Stats};
+use super::operations::{DocumentStats, InstanceStats, JobStats, KafkaStats};
 use super::problem::Answer;
 use crate::documents::LATENCY_BOUNDS;
 use crate::error::Error;
@@ -101,12 +101,18 @@ impl Snapshot {
         );
     }
 
-    fn of(stats: &Stats) -> Self {
+    fn of(stats: &InstanceStats) -> Self {
         let mut snapshot = Self::default();
         snapshot.add("ready", "1 while /readyz succeeds", stats.ready.into());
-        stats.documents.iter().for_each(|documents| snapshot.documents(documents));
-        stats.jobs.iter().for_each(|jobs| snapshot.jobs(jobs));
-        stats.kafka.iter().for_each(|kafka| snapshot.kafka(kafka));
+        if let Some(documents) = &stats.documents {
+            snapshot.documents(documents);
+        }
+        if let Some(jobs) = &stats.jobs {
+            snapshot.jobs(jobs);
+        }
+        if let Some(kafka) = &stats.kafka {
+            snapshot.kafka(kafka);
+        }
         if let Some(disk) = &stats.disk {
             snapshot.add("disk_used_bytes", "Size of the data directory", disk.used_bytes as f64);
             snapshot.add("disk_free_bytes", "Free space on its disk", disk.free_bytes as f64);
@@ -152,8 +158,8 @@ impl Collector for Snapshot {
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "In the text format", body = String)))]
 pub(super) async fn metrics(state: Data<State>) -> Answer {
     let mut snapshot = Snapshot::of(&state.stats().await);
-    snapshot.commits = state.parts.documents.as_ref().map(|documents| {
-        let activity = documents.activity();
+    snapshot.commits = state.documents.as_ref().map(|service| {
+        let activity = service.documents().activity();
         (activity.commit_time.as_secs_f64(), LATENCY_BOUNDS.into_iter().zip(activity.commits).collect())
     });
     let (mut registry, mut body) = (Registry::with_prefix("docfold"), String::new());

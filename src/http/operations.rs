@@ -11,12 +11,15 @@ use utoipa::ToSchema;
 
 use super::api::{STORAGE_TIMEOUT, State};
 use super::problem::{Answer, Problem};
+use crate::adapters::report::{PartitionReport, PipelineReport};
+use crate::adapters::service::DocumentService;
 use crate::documents::{Documents, RecentReject, Summary};
 use crate::jobs;
 
 /// What this instance is doing. A part that it lacks, or cannot reach, is null.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Stats {
+#[schema(as = Stats)]
+pub(super) struct InstanceStats {
     version: &'static str,
     uptime_seconds: u64,
     pub ready: bool,
@@ -84,27 +87,24 @@ pub(super) struct DiskStats {
 }
 
 impl State {
-    pub async fn stats(&self) -> Stats {
+    pub async fn stats(&self) -> InstanceStats {
         let reason = self.readiness().await.err().map(|error| error.to_string());
-        let jobs = match &self.parts.scheduler {
+        let jobs = match &self.scheduler {
             Some(scheduler) => {
                 let answer = tokio::time::timeout(STORAGE_TIMEOUT, scheduler.stats()).await.ok();
                 answer.and_then(Result::ok).map(|jobs| job_stats(jobs, scheduler.max_payload_bytes()))
             }
             None => None,
         };
-        Stats {
+        InstanceStats {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: self.started.elapsed().as_secs(),
             ready: reason.is_none(),
             reason,
-            documents: self.parts.documents.as_ref().map(document_stats),
+            documents: self.documents.as_ref().map(|service| document_stats(service.documents())),
             jobs,
-            #[cfg(feature = "kafka")]
-            kafka: self.parts.kafka.as_ref().map(kafka_stats),
-            #[cfg(not(feature = "kafka"))]
-            kafka: None,
-            disk: self.parts.data.as_deref().and_then(disk_stats),
+            kafka: self.documents.as_ref().and_then(DocumentService::pipeline).map(kafka_stats),
+            disk: self.data.as_deref().and_then(disk_stats),
         }
     }
 }
@@ -145,31 +145,14 @@ fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
     }
 }
 
-#[cfg(feature = "kafka")]
-fn kafka_stats(kafka: &crate::adapters::kafka::Kafka) -> KafkaStats {
-    use crate::adapters::kafka::Phase;
-
-    let status = kafka.status();
-    let partitions = status.committed.iter().map(|(lane, &committed)| {
-        let end = status.ends.get(lane).map_or(committed, |end| committed.max(*end));
-        PartitionStats {
-            topic: kafka.topic(*lane).to_owned(),
-            partition: lane.partition,
-            committed,
-            end,
-            lag: end - committed,
-        }
-    });
-    let partitions: Vec<_> = partitions.collect();
-    let (phase, restore_remaining) = match status.phase {
-        _ if status.unreachable.is_some() => ("stalled", 0),
-        Phase::Joining => ("joining", 0),
-        Phase::Restoring(left) => ("restoring", left),
-        Phase::Running => ("running", 0),
-        Phase::Stalled(_) => ("stalled", 0),
-    };
+fn kafka_stats(report: PipelineReport) -> KafkaStats {
+    let PipelineReport { phase, restore_remaining, nulls, forwarded, .. } = report;
+    let mut partitions = Vec::new();
+    for PartitionReport { topic, partition, committed, end } in report.partitions {
+        partitions.push(PartitionStats { topic, partition, committed, end, lag: end - committed });
+    }
     let lag = partitions.iter().map(|partition| partition.lag).sum();
-    KafkaStats { phase, restore_remaining, lag, nulls: status.nulls, forwarded: status.forwarded, partitions }
+    KafkaStats { phase, restore_remaining, lag, nulls, forwarded, partitions }
 }
 
 fn disk_stats(data: &Path) -> Option<DiskStats> {
@@ -192,7 +175,7 @@ fn bytes_on_disk(directory: &Path) -> u64 {
 }
 
 /// Get statistics
-#[utoipa::path(get, path = "/v1/stats", responses((status = 200, description = "This instance's figures", body = Stats)))]
+#[utoipa::path(get, path = "/v1/stats", responses((status = 200, description = "This instance's figures", body = InstanceStats)))]
 pub(super) async fn stats(state: Data<State>) -> HttpResponse {
     HttpResponse::Ok().json(state.stats().await)
 }
@@ -200,11 +183,12 @@ pub(super) async fn stats(state: Data<State>) -> HttpResponse {
 #[derive(Serialize, ToSchema)]
 struct Rejects {
     /// Newest first.
-    rejects: Vec<Reject>,
+    rejects: Vec<RejectView>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct Reject {
+#[schema(as = Reject)]
+struct RejectView {
     /// Milliseconds since 1970.
     time: u64,
     source: String,
@@ -214,12 +198,12 @@ struct Reject {
 /// List the last few rejected updates
 #[utoipa::path(get, path = "/v1/rejects", responses((status = 200, description = "Those of this instance", body = Rejects)))]
 pub(super) async fn rejects(state: Data<State>) -> Answer {
-    let show = |RecentReject { time, source, reason }| Reject {
+    let show = |RecentReject { time, source, reason }| RejectView {
         time: time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
         source,
         reason,
     };
-    let rejects = state.documents()?.activity().rejects.iter().cloned().map(show).collect();
+    let rejects = state.documents()?.documents().activity().rejects.iter().cloned().map(show).collect();
     Ok(HttpResponse::Ok().json(Rejects { rejects }))
 }
 

@@ -11,23 +11,19 @@ pub(super) struct Query(Vec<(String, String)>);
 
 impl Query {
     pub fn parse(text: &str, known: &[&str]) -> Answer<Self> {
-        let decode = |part: &str| {
-            let spaced = part.replace('+', " ");
-            let decoded = percent_encoding::percent_decode_str(&spaced).decode_utf8().map(String::from);
-            decoded.map_err(|_| Problem::invalid(format!("{} in the query is not UTF-8", excerpt(part))))
-        };
-        let pair = |pair: &str| {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            match decode(name)? {
-                name if known.contains(&name.as_str()) => Ok((name, decode(value)?)),
-                name => Err(Problem::invalid(format!(
-                    "the parameter {} is none of {}; an & inside a value is written %26",
-                    excerpt(&name),
-                    known.join(", ")
-                ))),
-            }
-        };
-        text.split('&').filter(|pair| !pair.is_empty()).map(pair).collect::<Answer<_>>().map(Self)
+        // The parser would replace what is not UTF-8, and so look up another Url than was meant.
+        if percent_encoding::percent_decode_str(text).decode_utf8().is_err() {
+            return Err(Problem::invalid(format!("the query {} is not UTF-8", excerpt(text))));
+        }
+        let pairs: Vec<(String, String)> = form_urlencoded::parse(text.as_bytes()).into_owned().collect();
+        if let Some((name, _)) = pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            return Err(Problem::invalid(format!(
+                "the parameter {} is none of {}; an & inside a value is written %26",
+                excerpt(name),
+                known.join(", ")
+            )));
+        }
+        Ok(Self(pairs))
     }
 
     pub fn all<T: FromStr<Err: Display>>(&self, name: &str) -> Answer<Vec<T>> {

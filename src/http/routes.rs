@@ -25,10 +25,10 @@ use super::{assets, batch, documents, guard, jobs, metrics, operations};
     components(schemas(Problem)),
     security((), ("token" = [])),
 )]
-struct Document;
+struct ApiDescription;
 
 async fn openapi(request: HttpRequest) -> HttpResponse {
-    let mut document = Document::openapi();
+    let mut document = ApiDescription::openapi();
     document.info.license = None;
     let prefix = request.path().strip_suffix("/openapi.json").filter(|prefix| !prefix.is_empty());
     document.servers = prefix.map(|prefix| vec![Server::new(prefix)]);
@@ -57,8 +57,11 @@ fn resource<const N: usize>(path: &str, routes: [(Method, Route); N]) -> Resourc
         }
         std::future::ready(response)
     };
-    let resource = web::resource(path).default_service(web::to(refuse));
-    routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method)))
+    let mut resource = web::resource(path).default_service(web::to(refuse));
+    for (method, route) in routes {
+        resource = resource.route(route.method(method));
+    }
+    resource
 }
 
 impl Api {

@@ -8,13 +8,13 @@ use actix::SyncArbiter;
 use super::actors::scheduler::{SchedulerActor, Setup};
 use super::actors::worker::ProcessorWorker;
 use super::backend::Backend;
-use super::backend::bulk::BackendHandle;
 use super::backend::embedded::EmbeddedBackend;
+use super::clock::Clock;
 use super::events::Events;
-use super::handle::Scheduler;
-use super::processor::Processor;
+use super::handle::{Scheduler, SchedulerLimits};
+use super::processor::{DEFAULT_MAX_RESULT_BYTES, Processor};
 use super::rules::Policy;
-use super::storage::Storage;
+use super::storage::{OwnBackend, Storage};
 use crate::error::{Error, Result};
 use crate::model::{JobRecord, milliseconds};
 use crate::runtime::{Runtime, start_ordered};
@@ -26,31 +26,48 @@ const MAX_THREADS: usize = 1024;
 #[derive(Clone)]
 #[must_use]
 pub struct SchedulerBuilder {
-    processor: Option<(Arc<dyn Processor>, usize)>,
-    pub(super) policy: Policy,
+    /// With how many clones of it run.
+    worker: Option<(ProcessorWorker, usize)>,
+    policy: Policy,
     retention: Duration,
     default_timeout: Option<Duration>,
-    pub(super) max_payload_bytes: usize,
-    pub(super) max_result_bytes: usize,
+    max_payload_bytes: usize,
+    max_result_bytes: usize,
 }
 
 impl Default for SchedulerBuilder {
     fn default() -> Self {
         Self {
-            processor: None,
-            policy: Policy { max_attempts: 8, max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000 },
+            worker: None,
+            policy: Policy::DEFAULT,
             retention: Duration::from_secs(7 * 86_400),
             default_timeout: None,
             max_payload_bytes: 16 << 20,
-            max_result_bytes: 16 << 20,
+            max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
         }
+    }
+}
+
+impl Scheduler {
+    /// A scheduler with default settings that runs `processor` on at most `threads` threads.
+    pub async fn new(
+        processor: impl Processor,
+        threads: usize,
+        storage: impl Storage<JobRecord>,
+    ) -> Result<Self> {
+        Self::builder().processor(processor, threads).start(storage).await
+    }
+
+    /// The default settings.
+    pub fn builder() -> SchedulerBuilder {
+        SchedulerBuilder::default()
     }
 }
 
 impl SchedulerBuilder {
     /// Runs jobs on `threads` threads, from 1 to 1024. Without this, it only accepts and answers.
     pub fn processor(self, processor: impl Processor, threads: usize) -> Self {
-        Self { processor: Some((Arc::new(processor), threads)), ..self }
+        Self { worker: Some((ProcessorWorker::new(processor, Clock::default()), threads)), ..self }
     }
 
     /// A job fails at this many [transient](super::ProcessError::transient) failures. The default is 8.
@@ -100,7 +117,18 @@ impl SchedulerBuilder {
 
     /// Recovers the jobs in `storage`, and starts working on them.
     pub async fn start(self, storage: impl Storage<JobRecord>) -> Result<Scheduler> {
-        if self.processor.as_ref().is_some_and(|(_, threads)| !(1..=MAX_THREADS).contains(threads)) {
+        self.validate()?;
+        match storage.backend() {
+            Some(OwnBackend(backend)) => self.start_on(backend, true).await,
+            // A user's storage has no way to remove a job.
+            None => {
+                self.start_on(Arc::new(EmbeddedBackend::in_front_of(Arc::new(storage)).await?), false).await
+            }
+        }
+    }
+
+    fn validate(&self) -> Result<()> {
+        if self.worker.as_ref().is_some_and(|(_, threads)| !(1..=MAX_THREADS).contains(threads)) {
             return Err(Error::Invalid(format!("threads must be from 1 to {MAX_THREADS}")));
         }
         if [self.policy.max_attempts, self.policy.max_crashes, self.policy.max_unavailable].contains(&0) {
@@ -108,37 +136,40 @@ impl SchedulerBuilder {
                 "max-attempts, max-crashes and max-unavailable must be at least 1".into(),
             ));
         }
-        let (backend, retention) = match storage.backend() {
-            Some(native) => (native, Some(self.retention)),
-            None => (BackendHandle(Arc::new(EmbeddedBackend::mirroring(Arc::new(storage)).await?)), None),
-        };
+        Ok(())
+    }
+
+    async fn start_on(self, backend: Arc<dyn Backend>, jobs_expire: bool) -> Result<Scheduler> {
         let events = Arc::new(Events::default());
-        backend.0.attach(self.policy, events.clone()).await?;
-        let Self { processor, default_timeout, max_result_bytes, .. } = self.clone();
-        let threads = processor.as_ref().map_or(0, |(_, threads)| *threads);
-        let setup = Setup {
-            backend: backend.0.clone(),
+        backend.attach(self.policy, events.clone()).await?;
+        let limits = SchedulerLimits {
+            payload_bytes: self.max_payload_bytes,
+            result_bytes: self.max_result_bytes,
+            queued: self.policy.max_queued,
+        };
+        let mut setup = Setup {
+            backend: backend.clone(),
             events: events.clone(),
             workers: None,
-            threads,
-            default_timeout,
-            max_result_bytes,
+            threads: 0,
+            default_timeout: self.default_timeout,
+            max_result_bytes: self.max_result_bytes,
+            clock: Clock::default(),
         };
-        let (runtime, actor) = Runtime::start("scheduler", async move |_| {
-            let pool = |(processor, threads): (Arc<dyn Processor>, usize)| {
+        let start_actors = async move |_: &mut _| {
+            if let Some((worker, threads)) = self.worker {
                 let thread = || std::thread::Builder::new().name("worker".into());
-                SyncArbiter::start_with_thread_builder(threads, thread, move || {
-                    ProcessorWorker(processor.clone())
-                })
-                .recipient()
-            };
-            if let Some(retention) = retention {
-                actix::spawn(expire(setup.backend.clone(), retention));
+                let pool = SyncArbiter::start_with_thread_builder(threads, thread, move || worker.clone());
+                setup.workers = Some(pool.recipient());
+                setup.threads = threads;
             }
-            Ok(start_ordered(SchedulerActor::new(Setup { workers: processor.map(pool), ..setup })))
-        })
-        .await?;
-        Ok(Scheduler::assemble(runtime, actor, backend, events, &self))
+            if jobs_expire {
+                actix::spawn(expire(setup.backend.clone(), self.retention));
+            }
+            Ok(start_ordered(SchedulerActor::with(setup)))
+        };
+        let (runtime, actor) = Runtime::start("scheduler", start_actors).await?;
+        Ok(Scheduler::assemble(runtime, actor, backend, events, limits))
     }
 }
 

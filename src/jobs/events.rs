@@ -1,4 +1,4 @@
-//! How a backend tells its scheduler, and those who wait, that something has happened.
+//! How a backend tells its scheduler, its subscribers and those who wait that something has happened.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -12,6 +12,19 @@ use crate::error::excerpt;
 use crate::log_sampler::LogSampler;
 use crate::model::{Id, Job, JobState};
 
+/// Tells a subscriber that a job has its final status, on stable storage.
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "()")]
+pub struct Finished(Id);
+
+impl Finished {
+    /// The job. [`Scheduler::status`](super::Scheduler::status) has its result or error.
+    pub fn id(&self) -> Id {
+        self.0
+    }
+}
+
+/// What a backend tells its scheduler.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum Notice {
@@ -27,12 +40,21 @@ pub(crate) struct Events {
     /// Keeps a burst of submissions down to one notice.
     announced: AtomicBool,
     waiters: Mutex<HashMap<Id, watch::Sender<()>>>,
+    subscribers: Mutex<Vec<Recipient<Finished>>>,
     failures: LogSampler,
 }
 
 impl Events {
     pub fn connect(&self, scheduler: Recipient<Notice>) {
         let _ = self.scheduler.set(scheduler);
+    }
+
+    pub fn subscribe(&self, subscriber: Recipient<Finished>) {
+        self.subscribers.lock().push(subscriber);
+    }
+
+    pub fn take_subscribers(&self) -> Vec<Recipient<Finished>> {
+        std::mem::take(&mut self.subscribers.lock())
     }
 
     pub fn available(&self) {
@@ -49,11 +71,18 @@ impl Events {
     }
 
     pub fn interrupt(&self, id: Id) {
-        self.scheduler.get().inspect(|scheduler| scheduler.do_send(Notice::Interrupt(id)));
+        if let Some(scheduler) = self.scheduler.get() {
+            scheduler.do_send(Notice::Interrupt(id));
+        }
     }
 
     pub fn finished(&self, id: Id) {
-        self.waiters.lock().get(&id).inspect(|waiters| waiters.send_replace(()));
+        self.wake(id);
+        let mut subscribers = self.subscribers.lock();
+        subscribers.retain(Recipient::connected);
+        for subscriber in subscribers.iter() {
+            subscriber.do_send(Finished(id));
+        }
     }
 
     /// Logs `job` if it has failed. The node that stored the failure calls this, once.
@@ -64,9 +93,18 @@ impl Events {
         }
     }
 
+    /// Makes those who wait for this job look at it again.
+    pub fn wake(&self, id: Id) {
+        if let Some(waiters) = self.waiters.lock().get(&id) {
+            waiters.send_replace(());
+        }
+    }
+
     /// Makes every waiter look again, as after a failure.
     pub fn wake_all(&self) {
-        self.waiters.lock().values().for_each(|waiters| waiters.send_replace(()));
+        for waiters in self.waiters.lock().values() {
+            waiters.send_replace(());
+        }
     }
 
     #[cfg(feature = "postgres")]
@@ -75,28 +113,33 @@ impl Events {
     }
 
     pub fn watch(&self, id: Id) -> Watch<'_> {
-        Watch { changes: self.waiters.lock().entry(id).or_default().subscribe(), events: self, id }
+        let changes = self.waiters.lock().entry(id).or_default().subscribe();
+        Watch { changes: Some(changes), events: self, id }
     }
 }
 
 /// One waiter's interest in a job. It leaves no trace when it is dropped.
 pub(crate) struct Watch<'a> {
-    changes: watch::Receiver<()>,
+    /// `None` only while it is being dropped.
+    changes: Option<watch::Receiver<()>>,
     events: &'a Events,
     id: Id,
 }
 
 impl Watch<'_> {
     pub async fn changed(&mut self) {
-        let _ = self.changes.changed().await;
+        if let Some(changes) = &mut self.changes {
+            let _ = changes.changed().await;
+        }
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         let mut waiters = self.events.waiters.lock();
-        // Unsubscribed under the lock, so that of two last waiters one sees that it is the last.
-        self.changes = watch::channel(()).1;
+        // The receiver goes under the lock. Otherwise two waiters that leave together could each still
+        // see the other, and neither would remove the entry.
+        self.changes = None;
         if waiters.get(&self.id).is_some_and(watch::Sender::is_closed) {
             waiters.remove(&self.id);
         }

@@ -6,20 +6,14 @@ use std::time::Duration;
 use actix::Addr;
 use bytes::Bytes;
 use futures::{FutureExt, Stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::actors::scheduler::{Complete, Drain, SchedulerActor};
-use super::backend::bulk::{BackendHandle, MAX_PAGE};
-use super::backend::{Backend, Page, Stats};
-use super::builder::SchedulerBuilder;
+use super::actors::scheduler::{Drain, GetStats, SchedulerActor};
+use super::backend::{Backend, MAX_PAGE, Page, Stats};
 use super::events::Events;
-use super::processor::Processor;
-use super::rules::{self, Policy, Verdict};
-use super::storage::Storage;
+use super::rules::arrival::{backlog_full, payload_too_large};
 use crate::error::{Error, Result};
-use crate::model::{
-    Accepted, Filter, FindOperator, Id, Intent, Job, JobRecord, JobState, NewJob, Status, milliseconds,
-};
+use crate::model::{Accepted, Filter, FindOperator, Id, Intent, Job, JobRecord, NewJob, Status};
 use crate::runtime::Runtime;
 use crate::watchdog::Watchdog;
 
@@ -35,55 +29,52 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 /// End it with [`drain`](Self::drain). Dropping the last clone counts as a crash for the jobs that
 /// are running.
 #[derive(Clone)]
-pub struct Scheduler(Arc<Inner>);
+pub struct Scheduler(Arc<RunningScheduler>);
 
-struct Inner {
+struct RunningScheduler {
     runtime: Runtime,
     actor: Addr<SchedulerActor>,
-    backend: BackendHandle,
+    backend: Arc<dyn Backend>,
     events: Arc<Events>,
     permits: Arc<Semaphore>,
-    max_payload_bytes: usize,
-    max_result_bytes: usize,
-    max_queued: u64,
+    limits: SchedulerLimits,
     watchdog: Watchdog,
 }
 
+pub(super) struct SchedulerLimits {
+    pub payload_bytes: usize,
+    pub result_bytes: usize,
+    pub queued: u64,
+}
+
+/// A payload that holds its share of `SUBMITTING_BYTES` for as long as it is in memory.
+struct CountedPayload {
+    payload: Bytes,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for CountedPayload {
+    fn as_ref(&self) -> &[u8] {
+        &self.payload
+    }
+}
+
 impl Scheduler {
-    /// A scheduler with default settings that runs `processor` on at most `threads` threads.
-    pub async fn new(
-        processor: impl Processor,
-        threads: usize,
-        storage: impl Storage<JobRecord>,
-    ) -> Result<Self> {
-        Self::builder().processor(processor, threads).start(storage).await
-    }
-
-    /// The default settings.
-    pub fn builder() -> SchedulerBuilder {
-        SchedulerBuilder::default()
-    }
-
     pub(super) fn assemble(
         runtime: Runtime,
         actor: Addr<SchedulerActor>,
-        backend: BackendHandle,
+        backend: Arc<dyn Backend>,
         events: Arc<Events>,
-        settings: &SchedulerBuilder,
+        limits: SchedulerLimits,
     ) -> Self {
-        let &SchedulerBuilder {
-            max_payload_bytes, max_result_bytes, policy: Policy { max_queued, .. }, ..
-        } = settings;
         let permits = Arc::new(Semaphore::new(SUBMITTING_BYTES));
-        Self(Arc::new(Inner {
+        Self(Arc::new(RunningScheduler {
             runtime,
             actor,
             backend,
             events,
             permits,
-            max_payload_bytes,
-            max_result_bytes,
-            max_queued,
+            limits,
             watchdog: Watchdog::default(),
         }))
     }
@@ -96,21 +87,15 @@ impl Scheduler {
     /// As [`queue`](Self::queue), with options.
     pub async fn submit(&self, new: NewJob) -> Result<Accepted> {
         new.job.check()?;
-        if new.payload.len() > self.0.max_payload_bytes {
-            return Err(rules::payload_too_large(self.0.max_payload_bytes));
+        if new.payload.len() > self.0.limits.payload_bytes {
+            return Err(payload_too_large(self.0.limits.payload_bytes));
         }
         self.submit_unchecked(new).await
     }
 
     /// The job's status, or `None` if it is unknown or has expired.
     pub async fn status(&self, id: Id) -> Result<Option<Status>> {
-        Ok(self.backend().job(id, true).await?.map(|(job, result)| match job.status {
-            JobState::Queued => Status::Queued,
-            JobState::Running => Status::Running,
-            JobState::Succeeded => Status::Succeeded(result.unwrap_or_default()),
-            JobState::Failed => Status::Failed(job.error.unwrap_or_default()),
-            JobState::Cancelled => Status::Cancelled,
-        }))
+        self.backend().status(id).await
     }
 
     /// Waits for the job's final status. Dropping the future cancels nothing.
@@ -121,7 +106,7 @@ impl Scheduler {
 
     /// Everything about the job but its payload and result.
     pub async fn job(&self, id: Id) -> Result<Option<Job>> {
-        Ok(self.backend().job(id, false).await?.map(|(job, _)| job))
+        self.backend().job(id).await
     }
 
     /// The whole job.
@@ -137,7 +122,7 @@ impl Scheduler {
     /// Cancels the job, and returns it. One that has finished stays as it is. A running processor is
     /// told, and keeps its worker until it returns.
     pub async fn cancel(&self, id: Id) -> Result<Option<Job>> {
-        self.backend().end(id, Verdict::Cancelled).await
+        self.backend().cancel(id).await
     }
 
     /// Makes a new job from a finished one's payload, priority, timeout, labels and key.
@@ -148,11 +133,8 @@ impl Scheduler {
         }
         let Job { priority, timeout_ms, labels, key, version, revision, fingerprint, .. } = job;
         let job = Job { priority, timeout_ms, labels, key, version, revision, fingerprint, ..Job::default() };
-        Ok(Some(
-            self.submit_unchecked(NewJob { job, intent: Intent::Repeat(id), ..NewJob::new(payload) })
-                .await?
-                .id,
-        ))
+        let repeat = NewJob { job, intent: Intent::Repeat(id), ..NewJob::new(payload) };
+        Ok(Some(self.submit_unchecked(repeat).await?.id))
     }
 
     /// Up to `limit` jobs that match `criteria`, newest first; at most 1000. Give a page's `next` as
@@ -161,12 +143,12 @@ impl Scheduler {
     /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key` and
     /// `label.NAME`. `status =` and `label.NAME =` have indexes.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
-        self.0.backend.page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
+        self.backend().page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
     }
 
     /// Counts of jobs and workers.
     pub async fn stats(&self) -> Result<Stats> {
-        self.0.actor.send(Complete(self.backend().stats().await?)).await?
+        self.0.actor.send(GetStats).await?
     }
 
     /// Starts no more jobs until [`resume`](Self::resume). Those that are running finish.
@@ -181,7 +163,7 @@ impl Scheduler {
 
     /// Every job, newest first, a few in memory at a time.
     pub fn export(&self) -> impl Stream<Item = Result<JobRecord>> + Send + use<> {
-        self.0.backend.export()
+        self.0.backend.clone().export()
     }
 
     /// Adds an exported job under its own id, unless that is in use, and says whether it did. One
@@ -198,15 +180,15 @@ impl Scheduler {
     /// how many they were. Every clone then answers [`Error::Stopping`].
     pub async fn drain(&self, deadline: Duration) -> Result<usize> {
         self.0.permits.close();
-        let (deadline, (reply, drained)) =
-            (Duration::from_millis(milliseconds(deadline)), oneshot::channel());
-        self.0.actor.do_send(Drain(deadline, reply));
-        let handed_back = self.0.runtime.detach(async move {
+        let drain = Drain::within(deadline);
+        let patience = drain.0 + DRAIN_PATIENCE;
+        let drained = self.0.actor.send(drain);
+        let in_time = async move {
             let late =
-                || Error::Storage("the storage did not answer in time, so some jobs will run again".into());
-            Ok(tokio::time::timeout(deadline + DRAIN_PATIENCE, drained).await.map_err(|_| late())??)
-        });
-        let handed_back = handed_back.await;
+                |_| Error::Storage("the storage did not answer in time, so some jobs will run again".into());
+            tokio::time::timeout(patience, drained).await.map_err(late)??
+        };
+        let handed_back = self.0.runtime.detach(in_time).await;
         self.0.runtime.stop().await;
         self.backend().close().await;
         self.0.events.wake_all();
@@ -227,40 +209,29 @@ impl Scheduler {
     /// Waits for room for `payload` and `more` bytes. The payload then holds that room until the storage
     /// has taken it, even if the caller gives up.
     async fn admit(&self, payload: Bytes, more: usize) -> Result<Bytes> {
-        struct Admitted {
-            payload: Bytes,
-            _permit: OwnedSemaphorePermit,
-        }
-
-        impl AsRef<[u8]> for Admitted {
-            fn as_ref(&self) -> &[u8] {
-                &self.payload
-            }
-        }
-
         let bytes = (payload.len() + more + SUBMISSION_OVERHEAD).min(SUBMITTING_BYTES);
         let permit = self.0.permits.clone().acquire_many_owned(bytes as u32).await;
-        Ok(Bytes::from_owner(Admitted { payload, _permit: permit.map_err(|_| Error::Stopping)? }))
+        Ok(Bytes::from_owner(CountedPayload { payload, _permit: permit.map_err(|_| Error::Stopping)? }))
     }
 
     /// How many more jobs the backlog takes.
     pub(crate) async fn room(&self) -> Result<u64> {
-        Ok(self.0.max_queued.saturating_sub(self.backend().stats().await?.queued))
+        Ok(self.0.limits.queued.saturating_sub(self.backend().stats().await?.queued))
     }
 
     /// Fails if the backlog is full.
     pub(crate) async fn check_room(&self) -> Result<()> {
-        if self.room().await? > 0 { Ok(()) } else { Err(rules::backlog_full(self.0.max_queued)) }
+        if self.room().await? > 0 { Ok(()) } else { Err(backlog_full(self.0.limits.queued)) }
     }
 
     /// Asks the storage whether it takes jobs. The question goes on, under the watchdog, even if the
     /// caller gives up. A shared storage is not watched, since no restart of ours would mend it.
     pub(crate) async fn health(&self) -> Result<()> {
-        let step = (!self.is_shared()).then(|| self.0.watchdog.watch("storing jobs"));
+        let step = if self.is_shared() { None } else { Some(self.0.watchdog.watch("storing jobs")) };
         let backend = self.0.backend.clone();
         let ask = async move {
             let _step = step;
-            backend.0.health().await
+            backend.health().await
         };
         self.0.runtime.detach(ask).await
     }
@@ -279,13 +250,22 @@ impl Scheduler {
     }
 
     pub(crate) fn max_payload_bytes(&self) -> usize {
-        self.0.max_payload_bytes
+        self.0.limits.payload_bytes
     }
 
     pub(crate) fn max_result_bytes(&self) -> usize {
-        self.0.max_result_bytes
+        self.0.limits.result_bytes
     }
 
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    pub(super) fn events(&self) -> &Events {
+        &self.0.events
+    }
+
+    /// Reads the job `id` each time that it may have finished, until it has.
     async fn watch<T, F: Future<Output = Result<Option<T>>>>(
         &self,
         id: Id,
@@ -301,7 +281,7 @@ impl Scheduler {
         }
     }
 
-    fn backend(&self) -> &dyn Backend {
-        &*self.0.backend.0
+    fn backend(&self) -> &(dyn Backend + 'static) {
+        &*self.0.backend
     }
 }

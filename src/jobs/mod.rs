@@ -13,31 +13,34 @@
 //!
 //! To keep jobs across restarts, use [`SledJobs`]. `docs/jobs.md` has the state machine.
 
-mod actors;
+pub mod actors;
 mod backend;
 mod builder;
 mod clock;
 mod events;
+mod gateway;
 mod handle;
 mod processor;
 mod rules;
 mod storage;
 mod throttle;
 
+pub use actors::storage_messages::Submit;
+#[cfg(feature = "cli")]
+pub(crate) use backend::Backend;
 pub use backend::embedded::{SledJobs, SledJobsBuilder};
 #[cfg(feature = "postgres")]
 pub use backend::postgres::{PostgresJobs, PostgresJobsBuilder};
 pub use backend::{Page, Stats};
 pub use builder::SchedulerBuilder;
+pub use events::Finished;
 pub use handle::Scheduler;
-pub use processor::{JobContext, ProcessError, Processor, with_context};
+pub use processor::{JobContext, ProcessError, ProcessErrorKind, Processor, with_context};
 #[cfg(feature = "http")]
-pub(crate) use rules::payload_too_large;
+pub(crate) use rules::arrival::payload_too_large;
 pub use storage::{MemoryStorage, SledStorage, Storage};
 
 pub use crate::model::{
     Accepted, Field, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, NewJob, Searchable,
     Status,
 };
-#[cfg(feature = "cli")]
-pub(crate) use {backend::bulk::BackendHandle, storage::HasBackend};

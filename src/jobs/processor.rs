@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::rules::Verdict;
 use crate::model::Id;
+
+pub(crate) const DEFAULT_MAX_RESULT_BYTES: usize = 16 << 20;
 
 /// Turns a payload into a result. It may block for as long as it needs.
 ///
@@ -55,11 +56,29 @@ where
 /// Anything that displays converts into one, so `?` works. That means bad input: the job fails, and
 /// is never retried.
 #[derive(Debug)]
-pub struct ProcessError(pub(crate) Verdict);
+pub struct ProcessError {
+    kind: ProcessErrorKind,
+    message: String,
+    delay: Option<Duration>,
+}
+
+/// Whose fault a [`ProcessError`] is, and so what becomes of the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProcessErrorKind {
+    /// The input is bad, and the job fails.
+    Final,
+    /// See [`ProcessError::transient`].
+    Transient,
+    /// See [`ProcessError::unavailable`].
+    Unavailable,
+    /// See [`ProcessError::crashed`].
+    Crashed,
+}
 
 impl<E: Display> From<E> for ProcessError {
     fn from(error: E) -> Self {
-        Self(Verdict::Failed(error.to_string()))
+        Self::new(ProcessErrorKind::Final, error, None)
     }
 }
 
@@ -67,28 +86,47 @@ impl ProcessError {
     /// The processor failed on this input, and may not the next time. This job alone waits, with a
     /// growing delay, and fails at [`max_attempts`](super::SchedulerBuilder::max_attempts).
     pub fn transient(reason: impl Display) -> Self {
-        Self(Verdict::Faulted(reason.to_string(), None))
+        Self::new(ProcessErrorKind::Transient, reason, None)
     }
 
     /// As [`transient`](Self::transient), with a delay of at least `delay`.
     pub fn transient_for(reason: impl Display, delay: Duration) -> Self {
-        Self(Verdict::Faulted(reason.to_string(), Some(delay)))
+        Self::new(ProcessErrorKind::Transient, reason, Some(delay))
     }
 
     /// The processor can take no input at all. The job waits again with a growing delay, and the other
     /// jobs are held back until one gets through.
     pub fn unavailable(reason: impl Display) -> Self {
-        Self(Verdict::Unavailable(reason.to_string(), None))
+        Self::new(ProcessErrorKind::Unavailable, reason, None)
     }
 
     /// As [`unavailable`](Self::unavailable), with a delay of at least `delay`.
     pub fn unavailable_for(reason: impl Display, delay: Duration) -> Self {
-        Self(Verdict::Unavailable(reason.to_string(), Some(delay)))
+        Self::new(ProcessErrorKind::Unavailable, reason, Some(delay))
     }
 
     /// Whatever did the work died. The job runs again, up to the limit on crashes.
     pub fn crashed(reason: impl Display) -> Self {
-        Self(Verdict::Crashed(reason.to_string()))
+        Self::new(ProcessErrorKind::Crashed, reason, None)
+    }
+
+    fn new(kind: ProcessErrorKind, reason: impl Display, delay: Option<Duration>) -> Self {
+        Self { kind, message: reason.to_string(), delay }
+    }
+
+    /// What becomes of the job.
+    pub fn kind(&self) -> ProcessErrorKind {
+        self.kind
+    }
+
+    /// The reason, as the processor gave it.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The least delay before the next attempt, if the processor asked for one.
+    pub fn delay(&self) -> Option<Duration> {
+        self.delay
     }
 }
 
@@ -102,6 +140,42 @@ pub struct JobContext {
 }
 
 impl JobContext {
+    /// The context of a first attempt, with the default limit on results, for testing a processor.
+    ///
+    /// ```
+    /// use docfold::jobs::{Id, JobContext, ProcessErrorKind, Processor};
+    ///
+    /// let decode = |payload: &[u8]| str::from_utf8(payload).map(|text| text.as_bytes().to_vec());
+    /// let error = decode.process(b"\xff", &JobContext::new(Id::nil())).unwrap_err();
+    /// assert_eq!(error.kind(), ProcessErrorKind::Final);
+    /// ```
+    pub fn new(id: Id) -> Self {
+        Self {
+            id,
+            attempt: 1,
+            cancellation: CancellationToken::new(),
+            max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
+        }
+    }
+
+    /// Sets the number of the attempt.
+    #[must_use]
+    pub fn with_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
+    /// Sets the size of the largest result.
+    #[must_use]
+    pub fn with_max_result_bytes(self, max_result_bytes: usize) -> Self {
+        Self { max_result_bytes, ..self }
+    }
+
+    /// Tells the processor to give up, through this context and its clones. It changes no job: to cancel
+    /// one, use [`Scheduler::cancel`](super::Scheduler::cancel).
+    pub fn cancel(&self) {
+        self.cancellation.cancel();
+    }
+
     /// The job's id.
     pub fn id(&self) -> Id {
         self.id

@@ -10,9 +10,9 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::backend::bulk::BackendHandle;
+use super::backend::Backend;
 use crate::error::Result;
-use crate::model::{Filter, FindOperator, Id, JobRecord, Searchable};
+use crate::model::{Filter, FindOperator, Id, Searchable};
 use crate::runtime::{Runtime, blocking};
 use crate::storage::Table;
 
@@ -38,7 +38,7 @@ pub trait Storage<T: Searchable>: Send + Sync + 'static {
     async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>>;
 
     #[doc(hidden)]
-    fn backend(&self) -> Option<BackendHandle> {
+    fn backend(&self) -> Option<OwnBackend> {
         None
     }
 }
@@ -57,51 +57,13 @@ impl<T: Searchable + Send + 'static> Storage<T> for Box<dyn Storage<T>> {
         (**self).find_ids(criteria).await
     }
 
-    fn backend(&self) -> Option<BackendHandle> {
+    fn backend(&self) -> Option<OwnBackend> {
         (**self).backend()
     }
 }
 
-/// A storage with a backend of its own, through which it also serves the three plain methods.
-pub trait HasBackend: Send + Sync + 'static {
-    fn native(&self) -> BackendHandle;
-}
-
-impl HasBackend for BackendHandle {
-    fn native(&self) -> BackendHandle {
-        self.clone()
-    }
-}
-
-#[async_trait]
-impl<S: HasBackend> Storage<JobRecord> for S {
-    async fn store(&self, mut record: JobRecord, id: Option<Id>) -> Result<Id> {
-        let id = id.unwrap_or_else(Id::now_v7);
-        record.job.id = id;
-        record.job.check()?;
-        self.native().0.put(record, true).await.map(|_| id)
-    }
-
-    async fn get(&self, id: Id) -> Result<Option<JobRecord>> {
-        self.native().0.record(id).await
-    }
-
-    async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>> {
-        let (mut ids, mut cursor) = (Vec::new(), None);
-        loop {
-            let page = self.native().page(Filter::new(criteria)?, cursor, 1000).await?;
-            ids.extend(page.jobs.iter().map(|job| job.id));
-            cursor = page.next;
-            if cursor.is_none() {
-                return Ok(ids);
-            }
-        }
-    }
-
-    fn backend(&self) -> Option<BackendHandle> {
-        Some(self.native())
-    }
-}
+/// Is how a storage of this crate hands its backend to a scheduler. No other crate can name or make one.
+pub struct OwnBackend(pub(crate) Arc<dyn Backend>);
 
 /// Values in memory, which its clones share.
 pub struct MemoryStorage<T>(Arc<RwLock<BTreeMap<Id, T>>>);

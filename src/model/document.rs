@@ -68,6 +68,11 @@ impl Document {
         self.first_fetch_time
     }
 
+    /// This document as one fetch: a fold ignores the first fetch time that an update claims.
+    pub(crate) fn into_update(self) -> Self {
+        Self { first_fetch_time: self.fetch_time, ..self }
+    }
+
     /// Bytes of Url and text.
     pub(crate) fn size(&self) -> usize {
         self.url.len() + self.text.len()
@@ -138,4 +143,14 @@ impl Outcome {
             Self::Unchanged | Self::Conflict => None,
         }
     }
+}
+
+/// What an instance that owns only some of the Urls knows of one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Found {
+    /// This instance owns the Url. `None` means that there is no document for it.
+    Here(Option<Document>),
+    /// Another instance owns it. This is that instance's advertised URL.
+    Elsewhere(String),
 }

@@ -82,6 +82,19 @@ pub enum Status {
     Cancelled,
 }
 
+impl Status {
+    /// `result` counts only if the job has succeeded.
+    pub(crate) fn of(job: Job, result: Option<Bytes>) -> Self {
+        match job.status {
+            JobState::Queued => Self::Queued,
+            JobState::Running => Self::Running,
+            JobState::Succeeded => Self::Succeeded(result.unwrap_or_default()),
+            JobState::Failed => Self::Failed(job.error.unwrap_or_default()),
+            JobState::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
 /// Everything about a job but its payload and result. Times are milliseconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

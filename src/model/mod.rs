@@ -7,7 +7,7 @@ mod limits;
 mod new_job;
 mod search;
 
-pub use document::{Change, Document, Outcome, Output};
+pub use document::{Change, Document, Found, Outcome, Output};
 pub(crate) use head::{Digest, Head};
 pub(crate) use job::KeyState;
 pub use job::{Id, Job, JobRecord, JobState, Status};

@@ -85,7 +85,8 @@ impl NewJob {
     /// Jobs of one key never run at once. A newer version replaces a waiting one, and a version no
     /// newer than the key's highest adds no job.
     pub fn key(mut self, key: impl Into<String>, version: u64) -> Self {
-        (self.job.key, self.job.version) = (Some(key.into()), version);
+        self.job.key = Some(key.into());
+        self.job.version = version;
         self
     }
 

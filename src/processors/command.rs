@@ -100,15 +100,16 @@ impl CommandProcessor {
             // Asked first, so that all that the command wrote is in the pipes for this last round.
             let exited = tree.has_exited()?;
             let moved = pipes.exchange(&mut payload)?;
-            match () {
-                () if pipes.output.len() > context.max_result_bytes => {
-                    return Ok(Err(context.result_too_large()));
-                }
-                () if exited => break,
-                () if context.is_cancelled() => return Ok(Err("it was stopped".into())),
-                () if moved => wait = SHORTEST_WAIT,
-                () => wait = pipes.wait(wait).min(LONGEST_WAIT),
+            if pipes.output.len() > context.max_result_bytes {
+                return Ok(Err(context.result_too_large()));
             }
+            if exited {
+                break;
+            }
+            if context.is_cancelled() {
+                return Ok(Err("it was stopped".into()));
+            }
+            wait = if moved { SHORTEST_WAIT } else { pipes.wait(wait).min(LONGEST_WAIT) };
         }
         let status = tree.finish()?;
         if pipes.stdout.is_some() || pipes.stderr.is_some() {

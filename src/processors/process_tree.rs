@@ -45,14 +45,16 @@ impl ProcessTree {
     /// so it is for attempts that did not end tidily.
     pub fn kill_strays(&self) {
         for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-            let is_ours = |_: &Pid| {
-                let environment = std::fs::read(entry.path().join("environ")).unwrap_or_default();
-                self.marks
-                    .iter()
-                    .all(|mark| environment.split(|&byte| byte == 0).any(|found| found == mark.as_bytes()))
+            let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+            else {
+                continue;
             };
-            pid.filter(is_ours).inspect(|pid| _ = kill_process(*pid, Signal::KILL));
+            let environment = std::fs::read(entry.path().join("environ")).unwrap_or_default();
+            let has =
+                |mark: &String| environment.split(|&byte| byte == 0).any(|found| found == mark.as_bytes());
+            if self.marks.iter().all(has) {
+                let _ = kill_process(pid, Signal::KILL);
+            }
         }
     }
 }

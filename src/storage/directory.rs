@@ -54,7 +54,7 @@ impl Directory {
             if let (Role::Cache(old), Role::Cache(new)) = (&found, role)
                 && old != new
             {
-                tracing::warn!("discarding {}: it is a cache of {old}, and not of {new}", path.display());
+                tracing::warn!(directory = %path.display(), old, new, "discarding a cache of another origin");
                 directory.discard()?;
             }
         }

@@ -30,7 +30,7 @@ const MAX_URL_IN_KEY: usize = 256;
 const INLINE: usize = 2560;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct DocumentEntry {
     head: Head,
     /// How many bytes of the body are the Url.
     url_bytes: usize,
@@ -86,8 +86,10 @@ impl DocumentStore {
                 (if url_bytes == 0 { write(text)? } else { write(&[url, text].concat())? }, old)
             }
         };
-        self.written.as_ref().inspect(|written| _ = written.insert(&key[..]));
-        self.kv.set(&key, Some(record::encode(&Entry { head, url_bytes, body })?.into()))?;
+        if let Some(written) = &self.written {
+            written.insert(&key[..]);
+        }
+        self.kv.set(&key, Some(record::encode(&DocumentEntry { head, url_bytes, body })?.into()))?;
         replaced.map_or(Ok(()), |old| old.clear(&*self.kv, || owner(&key)))
     }
 
@@ -122,7 +124,7 @@ impl DocumentStore {
         self.kv.check_space()
     }
 
-    fn entry(&self, key: &[u8]) -> Result<Option<Entry>> {
+    fn entry(&self, key: &[u8]) -> Result<Option<DocumentEntry>> {
         if self.written.as_ref().is_some_and(|written| !written.contains(key)) {
             return Ok(None);
         }
@@ -131,7 +133,7 @@ impl DocumentStore {
 
     /// An export reads beside the actors, so a body may be replaced under it. Only a body that is
     /// wrong while its head stands still is damaged.
-    fn document(&self, key: &[u8], mut entry: Entry) -> Result<Document> {
+    fn document(&self, key: &[u8], mut entry: DocumentEntry) -> Result<Document> {
         loop {
             let error = match self.assemble(key, &entry) {
                 Ok(document) => return Ok(document),
@@ -141,7 +143,7 @@ impl DocumentStore {
         }
     }
 
-    fn assemble(&self, key: &[u8], entry: &Entry) -> Result<Document> {
+    fn assemble(&self, key: &[u8], entry: &DocumentEntry) -> Result<Document> {
         let body = Bytes::from(entry.body.read(&*self.kv, || owner(key))?);
         let (url, text) = body.split_at_checked(entry.url_bytes).ok_or_else(|| damaged("it is too short"))?;
         if Digest::of(text) != entry.head.digest {

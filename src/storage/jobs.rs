@@ -39,7 +39,7 @@ const TOTALS: &[u8] = b"m";
 const RESERVED: &[u8] = b"r";
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct JobEntry {
     job: Body,
     payload: Body,
     result: Option<Body>,
@@ -65,24 +65,32 @@ pub(crate) enum Index<'a> {
 pub(crate) struct JobStore {
     kv: Arc<dyn Kv>,
     journal: Journal,
-    /// Chunks to remove once the pending changes have stopped pointing at them.
+    /// Chunks to remove once the pending changes have stopped pointing at them: those of one body of a
+    /// job, or with `None`, all of that job's.
     obsolete: Vec<(Id, Option<Body>)>,
     pub totals: Totals,
     written_totals: Totals,
 }
 
 impl JobStore {
-    pub fn in_memory() -> Result<Self> {
-        Self::open(Arc::new(MemoryKv::default()))
+    pub fn in_memory() -> Self {
+        Self::with(Journal::empty(Arc::new(MemoryKv::default())), Totals::default())
+    }
+
+    fn with(journal: Journal, totals: Totals) -> Self {
+        Self { kv: journal.kv.clone(), journal, obsolete: Vec::new(), totals, written_totals: totals }
     }
 
     pub fn open(kv: Arc<dyn Kv>) -> Result<Self> {
-        let journal = Journal::open(kv.clone())?;
-        let totals =
-            journal.get(TOTALS)?.map(|bytes| record::decode(&bytes)).transpose()?.unwrap_or_default();
-        let mut store = Self { kv, journal, obsolete: Vec::new(), totals, written_totals: totals };
+        let journal = Journal::open(kv)?;
+        let totals = match journal.get(TOTALS)? {
+            Some(bytes) => record::decode(&bytes)?,
+            None => Totals::default(),
+        };
+        let mut store = Self::with(journal, totals);
         store.obsolete = store.ids(b"o", usize::MAX)?.into_iter().map(|id| (id, None)).collect();
-        store.flush().map(|()| store)
+        store.flush()?;
+        Ok(store)
     }
 
     /// Puts what has been flushed on stable storage, from any thread.
@@ -115,33 +123,36 @@ impl JobStore {
 
     /// Adds a job. If it `may_exist`, the old one must have been unindexed.
     pub fn insert(&mut self, JobRecord { job, payload, result }: &JobRecord, may_exist: bool) -> Result<()> {
-        let (id, old) = (job.id, if may_exist { self.entry(job.id)? } else { None });
-        let write = |slots, old_body: Option<&Body>, value: &[u8]| {
-            // Marked, the chunks of a job that exists would be lost with the new ones.
-            let mark =
-                || if old.is_none() { self.kv.set(&key(b'o', id), Some(Value::default())) } else { Ok(()) };
-            Body::write(
-                &*self.kv,
-                || mark().map(|()| key(b'b', id)),
-                slots + old_body.map_or(0, Body::other_slot),
-                value,
-                INLINE,
-            )
+        let id = job.id;
+        let old = if may_exist { self.entry(id)? } else { None };
+        // A crash can leave a new job's chunks without the job. So the id is first marked under `o`, and
+        // the next start removes every chunk of a marked id. An id that has a job is never marked,
+        // because that would remove the chunks of the old job too.
+        let owner = || {
+            if old.is_none() {
+                self.kv.set(&key(b'o', id), Some(Value::default()))?;
+            }
+            Ok(key(b'b', id))
         };
-        let entry = Entry {
+        let write = |slots: u8, old_body: Option<&Body>, value: &[u8]| {
+            Body::write(&*self.kv, owner, slots + old_body.map_or(0, Body::other_slot), value, INLINE)
+        };
+        let mut entry = JobEntry {
             job: write(0, old.as_ref().map(|old| &old.job), &record::encode(job)?)?,
             payload: write(PAYLOAD_SLOTS, old.as_ref().map(|old| &old.payload), payload)?,
-            result: result
-                .as_ref()
-                .map(|result| write(RESULT_SLOTS, old.as_ref().and_then(|old| old.result.as_ref()), result))
-                .transpose()?,
+            result: None,
         };
+        if let Some(result) = result {
+            entry.result =
+                Some(write(RESULT_SLOTS, old.as_ref().and_then(|old| old.result.as_ref()), result)?);
+        }
         if entry.is_chunked() {
             self.journal.set(key(b'o', id), None);
         }
-        let replaced =
-            old.into_iter().flat_map(|old| [Some(old.job), Some(old.payload), old.result]).flatten();
-        self.obsolete.extend(replaced.map(|body| (id, Some(body))));
+        if let Some(old) = old {
+            let bodies = [old.job, old.payload].into_iter().chain(old.result);
+            self.obsolete.extend(bodies.map(|body| (id, Some(body))));
+        }
         self.index(None, Some(job));
         self.set(key(b'j', id), &entry)
     }
@@ -164,6 +175,7 @@ impl JobStore {
     }
 
     pub fn remove(&mut self, job: &Job) -> Result<()> {
+        // A crash in the middle of an attempt may have left chunks of a result that no entry points at.
         if self.entry(job.id)?.is_some_and(|entry| entry.is_chunked()) || job.crashes > 0 {
             self.journal.set(key(b'o', job.id), Some(Bytes::new()));
             self.obsolete.push((job.id, None));
@@ -248,29 +260,39 @@ impl JobStore {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.written_totals, self.totals) != self.totals {
-            self.set(TOTALS.to_vec(), &self.written_totals.clone())?;
+        if self.written_totals != self.totals {
+            let totals = self.totals;
+            self.written_totals = totals;
+            self.set(TOTALS.to_vec(), &totals)?;
         }
         self.journal.commit()?;
         for (id, body) in std::mem::take(&mut self.obsolete) {
-            match body {
-                Some(body) => body.clear(&*self.kv, || key(b'b', id))?,
-                None => remove_prefix(&*self.kv, &key(b'b', id))
-                    .map(|()| self.journal.set(key(b'o', id), None))?,
+            if let Some(body) = body {
+                body.clear(&*self.kv, || key(b'b', id))?;
+            } else {
+                remove_prefix(&*self.kv, &key(b'b', id))?;
+                self.journal.set(key(b'o', id), None);
             }
         }
         Ok(())
     }
 
+    /// Brings the indexes and the counts from the `old` state of a job to its `new` one.
     fn index(&mut self, old: Option<&Job>, new: Option<&Job>) {
-        let [old_keys, new_keys] = [old, new].map(|job| job.map(index_keys).unwrap_or_default());
-        old_keys
-            .iter()
-            .filter(|key| !new_keys.contains(key))
-            .for_each(|key| self.journal.set(key.clone(), None));
-        new_keys.into_iter().filter(|key| !old_keys.contains(key)).for_each(|key| self.journal.add(key));
-        old.inspect(|job| self.totals.counts[job.status as usize] -= 1);
-        new.inspect(|job| self.totals.counts[job.status as usize] += 1);
+        let old_keys = old.map(index_keys).unwrap_or_default();
+        let new_keys = new.map(index_keys).unwrap_or_default();
+        for key in old_keys.iter().filter(|key| !new_keys.contains(key)) {
+            self.journal.set(key.clone(), None);
+        }
+        for key in new_keys.into_iter().filter(|key| !old_keys.contains(key)) {
+            self.journal.add(key);
+        }
+        if let Some(job) = old {
+            self.totals.counts[job.status as usize] -= 1;
+        }
+        if let Some(job) = new {
+            self.totals.counts[job.status as usize] += 1;
+        }
     }
 
     fn ids(&self, prefix: &[u8], limit: usize) -> Result<Vec<Id>> {
@@ -282,13 +304,13 @@ impl JobStore {
         self.journal.first(prefix, limit)?.iter().map(|key| Ok((id_at_end(key)?, time(key)))).collect()
     }
 
-    fn entry(&self, id: Id) -> Result<Option<Entry>> {
+    fn entry(&self, id: Id) -> Result<Option<JobEntry>> {
         self.get(&key(b'j', id))
     }
 
     /// A job that was stored before it had `faults` ends without that field, and a zero byte reads as
     /// none. Where the field is there, the extra byte is not read.
-    fn read_job(&self, id: Id, entry: &Entry) -> Result<Job> {
+    fn read_job(&self, id: Id, entry: &JobEntry) -> Result<Job> {
         let mut bytes = entry.job.read(&*self.kv, || key(b'b', id))?;
         bytes.push(0);
         record::decode(&bytes)
@@ -308,7 +330,7 @@ impl JobStore {
     }
 }
 
-impl Entry {
+impl JobEntry {
     fn is_chunked(&self) -> bool {
         [&self.job, &self.payload]
             .into_iter()
@@ -360,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_removed_job_leaves_nothing_behind() {
-        let mut store = JobStore::in_memory().unwrap();
+        let mut store = JobStore::in_memory();
         let noise = || std::iter::repeat_with(fastrand::alphanumeric).take(9000).collect::<String>();
         let mut job =
             Job { id: Id::now_v7(), key: Some(noise()), idempotency_key: Some("i".into()), ..Job::default() };
@@ -380,7 +402,7 @@ mod tests {
 
     #[test]
     fn chunks_whose_job_was_never_written_are_removed_at_the_next_start() {
-        let mut store = JobStore::in_memory().unwrap();
+        let mut store = JobStore::in_memory();
         let payload = std::iter::repeat_with(|| fastrand::u8(..)).take(9000).collect();
         store.insert(&JobRecord { payload, ..JobRecord::default() }, false).unwrap();
         assert!(!store.kv.scan(b"b", None, 9).unwrap().is_empty());

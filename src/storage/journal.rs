@@ -30,23 +30,23 @@ const INLINE: usize = 4096;
 const CHECKPOINT_KEYS: usize = 8192;
 const CHECKPOINT_BYTES: usize = 4 << 20;
 
-type Group = Vec<(Bytes, Option<Bytes>)>;
+type EditGroup = Vec<(Bytes, Option<Bytes>)>;
 
-struct Change {
+struct Edit {
     value: Option<Bytes>,
     /// The store does not have the key, so removing it needs no write.
     only_here: bool,
 }
 
-type Changes = BTreeMap<Bytes, Change>;
+type Edits = BTreeMap<Bytes, Edit>;
 
 pub(super) struct Journal {
     pub kv: Arc<dyn Kv>,
-    changes: Changes,
+    changes: Edits,
     /// Those of the last checkpoint. They hide the store's keys until its thread has been joined.
-    older: Arc<Changes>,
+    older: Arc<Edits>,
     checkpoint: Option<JoinHandle<Result<()>>>,
-    group: Group,
+    group: EditGroup,
     /// The numbers of the records that hold `changes`.
     records: Range<u64>,
     bytes: usize,
@@ -55,17 +55,30 @@ pub(super) struct Journal {
 impl Journal {
     /// Finishes the checkpoint that the last run did not.
     pub fn open(kv: Arc<dyn Kv>) -> Result<Self> {
-        let mut left = Changes::new();
+        let mut left = Edits::new();
         for (key, body) in kv.scan(RECORDS, None, usize::MAX)? {
             let group =
                 record::decode::<Body>(&body)?.read(&*kv, || [CHUNKS, &key[RECORDS.len()..]].concat())?;
-            let changes = record::decode::<Group>(&group)?.into_iter();
-            left.extend(changes.map(|(key, value)| (key, Change { value, only_here: false })));
+            let changes = record::decode::<EditGroup>(&group)?.into_iter();
+            left.extend(changes.map(|(key, value)| (key, Edit { value, only_here: false })));
         }
         write(&*kv, &left)?;
-        remove_prefix(&*kv, RECORDS).and_then(|()| remove_prefix(&*kv, CHUNKS))?;
-        let (changes, older, group) = Default::default();
-        Ok(Self { kv, changes, older, checkpoint: None, group, records: 0..0, bytes: 0 })
+        remove_prefix(&*kv, RECORDS)?;
+        remove_prefix(&*kv, CHUNKS)?;
+        Ok(Self::empty(kv))
+    }
+
+    /// For a store that holds no journal records.
+    pub fn empty(kv: Arc<dyn Kv>) -> Self {
+        Self {
+            kv,
+            changes: Edits::new(),
+            older: Arc::default(),
+            checkpoint: None,
+            group: Vec::new(),
+            records: 0..0,
+            bytes: 0,
+        }
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
@@ -76,29 +89,31 @@ impl Journal {
     }
 
     pub fn set(&mut self, key: Vec<u8>, value: Option<Bytes>) {
-        self.change(key.into(), Change { value, only_here: false });
+        self.change(key.into(), Edit { value, only_here: false });
     }
 
     /// Adds a key that the caller knows to be absent, with an empty value.
     pub fn add(&mut self, key: Vec<u8>) {
-        self.change(key.into(), Change { value: Some(Bytes::new()), only_here: true });
+        self.change(key.into(), Edit { value: Some(Bytes::new()), only_here: true });
     }
 
-    fn change(&mut self, key: Bytes, change: Change) {
+    fn change(&mut self, key: Bytes, change: Edit) {
         self.group.push((key.clone(), change.value.clone()));
         match self.changes.entry(key) {
             Entry::Occupied(earlier) if earlier.get().only_here && change.value.is_none() => {
-                drop(earlier.remove())
+                earlier.remove();
             }
             Entry::Occupied(earlier) => earlier.into_mut().value = change.value,
-            Entry::Vacant(vacant) => drop(vacant.insert(change)),
+            Entry::Vacant(vacant) => {
+                vacant.insert(change);
+            }
         }
     }
 
     /// The first `limit` keys that start with `prefix`.
     pub fn first(&self, prefix: &[u8], limit: usize) -> Result<Vec<Value>> {
         let stored = |limit| Ok(self.kv.scan(prefix, None, limit)?.into_iter().map(|(key, _)| key).collect());
-        let over = |changes: &Changes, below: Keys<'_>, limit| {
+        let over = |changes: &Edits, below: Keys<'_>, limit| {
             let range = changes.range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded));
             merge(changes, range.take_while(|(key, _)| key.starts_with(prefix)), below, limit, false)
         };
@@ -108,7 +123,7 @@ impl Journal {
     /// Up to `limit` keys from just below `end` down to `start`.
     pub fn last(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Value>> {
         let stored = |limit| self.kv.keys_back(start, end, limit);
-        let over = |changes: &Changes, below: Keys<'_>, limit| {
+        let over = |changes: &Edits, below: Keys<'_>, limit| {
             let range = changes.range::<[u8], _>((Bound::Included(start), Bound::Excluded(end)));
             merge(changes, range.rev(), below, limit, true)
         };
@@ -124,11 +139,13 @@ impl Journal {
         if self.group.is_empty() {
             return Ok(());
         }
-        let (group, number) = (record::encode(&self.group)?, self.records.end.to_be_bytes());
+        let group = record::encode(&self.group)?;
+        let number = self.records.end.to_be_bytes();
         let body = Body::write(&*self.kv, || Ok([CHUNKS, &number].concat()), 0, &group, INLINE)?;
         self.kv.set(&[RECORDS, &number].concat(), Some(record::encode(&body)?.into()))?;
         self.group.clear();
-        (self.records.end, self.bytes) = (self.records.end + 1, self.bytes + group.len());
+        self.records.end += 1;
+        self.bytes += group.len();
         if self.changes.len() >= CHECKPOINT_KEYS || self.bytes >= CHECKPOINT_BYTES {
             self.start_checkpoint()
         } else if self.checkpoint.as_ref().is_some_and(JoinHandle::is_finished) {
@@ -138,20 +155,23 @@ impl Journal {
         }
     }
 
-    /// Records go oldest first, so that replaying those that a crash leaves changes nothing.
+    /// The records are removed oldest first. Those that a crash leaves are then the newest, and
+    /// replaying them cannot undo a later change.
     fn start_checkpoint(&mut self) -> Result<()> {
         self.await_checkpoint()?;
-        (self.older, self.bytes) = (Arc::new(std::mem::take(&mut self.changes)), 0);
-        let (kv, changes, mut records) = (self.kv.clone(), self.older.clone(), self.records.clone());
+        self.older = Arc::new(std::mem::take(&mut self.changes));
+        self.bytes = 0;
+        let (kv, changes, records) = (self.kv.clone(), self.older.clone(), self.records.clone());
         self.records.start = self.records.end;
         let work = move || {
             write(&*kv, &changes)?;
-            records.try_for_each(|number| {
+            for number in records {
                 kv.set(&[RECORDS, &number.to_be_bytes()].concat(), None)?;
-                remove_prefix(&*kv, &[CHUNKS, &number.to_be_bytes()].concat())
-            })
+                remove_prefix(&*kv, &[CHUNKS, &number.to_be_bytes()].concat())?;
+            }
+            Ok(())
         };
-        // A storage error, so that nothing goes on to replace the changes that were not written.
+        // Without the thread, `older` is never written. So this is a storage error, which ends all use.
         let thread = std::thread::Builder::new().name("job-checkpoint".into()).spawn(work);
         self.checkpoint =
             Some(thread.map_err(|error| Error::Storage(format!("cannot start a thread: {error}")))?);
@@ -174,7 +194,7 @@ impl Drop for Journal {
     }
 }
 
-fn write(kv: &dyn Kv, changes: &Changes) -> Result<()> {
+fn write(kv: &dyn Kv, changes: &Edits) -> Result<()> {
     changes.iter().try_for_each(|(key, change)| kv.set(key, change.value.as_deref().map(Value::from)))
 }
 
@@ -183,8 +203,8 @@ type Keys<'a> = &'a dyn Fn(usize) -> Result<Vec<Value>>;
 
 /// The first `limit` keys once `changes`, of which `range` is the part in question, are laid over `below`.
 fn merge<'a>(
-    changes: &Changes,
-    range: impl Iterator<Item = (&'a Bytes, &'a Change)>,
+    changes: &Edits,
+    range: impl Iterator<Item = (&'a Bytes, &'a Edit)>,
     below: Keys<'_>,
     limit: usize,
     descending: bool,

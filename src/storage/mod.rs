@@ -13,7 +13,7 @@ mod table;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::sled::database::inspect;
-pub(crate) use self::sled::database::{Database, DatabaseOptions};
+pub(crate) use self::sled::database::{DatabaseOptions, SledDatabase};
 pub(crate) use directory::Role;
 pub use documents::DocumentStore;
 pub(crate) use jobs::{Index, JobStore};

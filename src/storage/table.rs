@@ -14,18 +14,18 @@ use serde::de::DeserializeOwned;
 use super::kv::Kv;
 use super::record::{self, damaged};
 use super::sled::body::Body;
-use super::{Database, DatabaseOptions};
+use super::{DatabaseOptions, SledDatabase};
 use crate::error::{Error, Result};
 use crate::model::Id;
 
 const INLINE: usize = 4096;
 
 /// The lock keeps a reader from seeing a value's chunks half replaced.
-pub(crate) struct Table(RwLock<Database>);
+pub(crate) struct Table(RwLock<SledDatabase>);
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        Database::open(path, &DatabaseOptions::default()).map(RwLock::new).map(Self)
+        SledDatabase::open(path, &DatabaseOptions::default()).map(RwLock::new).map(Self)
     }
 
     /// Returns once the value is on stable storage.
@@ -62,7 +62,7 @@ impl Table {
     }
 }
 
-fn body(database: &Database, id: Id) -> Result<Option<Body>> {
+fn body(database: &SledDatabase, id: Id) -> Result<Option<Body>> {
     database.get(&key(b"v", id))?.map(|bytes| record::decode(&bytes)).transpose()
 }
 

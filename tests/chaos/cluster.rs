@@ -189,7 +189,7 @@ impl Cluster {
                 self.broker.kill_node(self.broker.coordinator("__consumer_offsets", group));
             }
             KillTransactionCoordinator => {
-                let id = self.daemons[instance].logs("the transactional id is ");
+                let id = self.daemons[instance].logs("transactional_id=").replace('"', "");
                 self.broker.kill_node(self.broker.coordinator("__transaction_state", &id));
             }
             KillCluster => self.broker.kill(),

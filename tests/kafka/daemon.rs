@@ -1,5 +1,7 @@
 //! The HTTP API and change jobs on a Kafka deployment.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::support::deployment::{Deployment, Keys};
@@ -87,6 +89,24 @@ fn every_url_ends_with_a_job_for_its_final_text(updates: &[Doc], backlog: u32) {
 
 #[test]
 fn a_full_backlog_slows_the_input_and_drops_nothing() {
+    let mut deployment = Deployment::new(1);
+    let mut daemon = deployment.running("--change-jobs text --max-queued-jobs 5 -- cat");
+    let web = daemon.web();
+    json(web.post("/v1/scheduler/pause", ""), 200);
+    deployment.send(Keys::Java, &(0..40).map(|n| doc(&n.to_string(), 1, "text")).collect::<Vec<_>>());
+    web.await_jobs("queued", 5);
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(web.stats()["jobs"]["queued"], 5);
+    let folded = web.stats()["documents"]["emitted"].as_u64().unwrap();
+    assert!(folded <= 5, "{folded} updates were committed without room for their jobs");
+
+    json(web.post("/v1/scheduler/resume", ""), 200);
+    deployment.assert_exact();
+    web.await_jobs("succeeded", 40);
+}
+
+#[test]
+fn crashes_with_a_short_backlog_drop_no_job() {
     every_url_ends_with_a_job_for_its_final_text(&generate(2, 600, 60, 100), 20);
 }
 

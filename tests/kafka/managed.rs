@@ -1,7 +1,8 @@
 //! Kafka as a provider or another team runs it: with ACLs, caps, a public certificate and odd topics.
 
-use docfold::adapters::kafka::{Kafka, KafkaOptions};
+use docfold::adapters::kafka::{Found, Kafka, KafkaOptions};
 use docfold::documents::{Documents, Limits};
+use docfold::{Document, Error};
 use futures::executor::block_on;
 
 use crate::support::deployment::{Deployment, Keys, header};
@@ -117,4 +118,21 @@ fn the_limits_of_the_documents_builder_hold_on_kafka() {
     let letters = deployment.read(&format!("{}-dead-letters", deployment.output));
     assert!(header(&letters[0], "docfold-reason").unwrap().contains("outside the window"));
     block_on(kafka.stop()).unwrap();
+}
+
+#[test]
+fn the_handle_sends_an_update_and_gets_its_document() {
+    let (deployment, data) = (Deployment::new(2), tempfile::tempdir().unwrap());
+    let options = KafkaOptions::new(SHARED.address(), &deployment.input, &deployment.output);
+    let kafka = block_on(Kafka::start(options, Documents::builder(), &data)).unwrap();
+    assert!(matches!(block_on(kafka.send(Document::new("", 1, "no Url"))), Err(Error::Invalid(_))));
+    block_on(kafka.send(Document::new("u", 10, "text"))).unwrap();
+    let found = eventually("the document is folded", || match block_on(kafka.get("u")) {
+        Ok(Found::Here(document)) => document,
+        _ => None,
+    });
+    assert_eq!((found.text(), found.first_fetch_time()), ("text", 10));
+    assert_eq!(block_on(kafka.get("unknown")), Ok(Found::Here(None)));
+    block_on(kafka.stop()).unwrap();
+    assert_eq!(deployment.outputs()["u"].len(), 1);
 }

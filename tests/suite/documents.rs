@@ -157,3 +157,34 @@ async fn small_late_updates_of_large_texts_are_published_a_few_at_a_time() {
     documents.pump(&mut Once(Some((0..100).rev().map(version).collect())), &mut sizes).await.unwrap();
     assert!(sizes.0.iter().sum::<usize>() == 100 && sizes.0.iter().all(|size| *size < 10), "{:?}", sizes.0);
 }
+
+#[actix::test]
+async fn a_pump_outlives_another_callers_rollback() {
+    struct Once(Option<Delivery>);
+
+    #[async_trait]
+    impl Source for Once {
+        async fn receive(&mut self) -> Result<Option<Delivery>> {
+            Ok(self.0.take())
+        }
+    }
+
+    /// Drops the other caller's batch, which is earlier in the chain, at its first call.
+    struct RollsBack(Option<docfold::documents::StagedBatch>, Vec<Output>);
+
+    #[async_trait]
+    impl Sink for RollsBack {
+        async fn publish(&mut self, outputs: Vec<Output>) -> Result<()> {
+            self.0 = None;
+            self.1 = outputs;
+            Ok(())
+        }
+    }
+
+    let documents = in_memory().await;
+    let mut sink = RollsBack(Some(documents.stage([version(20)]).await.unwrap()), Vec::new());
+    let mut source = Once(Some(Delivery::new(vec![version(10)])));
+    assert_eq!(documents.pump(&mut source, &mut sink).await.unwrap().emitted, 1);
+    assert_eq!(Some(&sink.1[0].document), folded(10, 10).as_ref());
+    assert_eq!(documents.get("u").await, Ok(folded(10, 10)));
+}

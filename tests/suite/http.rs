@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+use std::time::Duration;
 
 use actix_web::{App, test as embedded};
 use docfold::http::Api;
@@ -10,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json as object};
 
 use crate::support::daemon::Daemon;
-use crate::support::process::Sandbox;
+use crate::support::process::{Running, Sandbox};
 use crate::support::updates::{doc, jsonl, parse};
 use crate::support::web::{Web, json};
 
@@ -154,9 +155,17 @@ fn a_batch_larger_than_the_backlog_is_slowed_and_every_text_gets_its_job() {
     let mut daemon = Daemon::started("--change-jobs text --max-queued-jobs 1 -- cat");
     let web = daemon.web();
     daemon.sandbox.write("updates", jsonl(&(0..20).map(|n| doc(&n.to_string(), 1, "")).collect::<Vec<_>>()));
-    web.submit("delay=1", "");
-    daemon.sandbox.run(&format!("doc put updates --server {}", web.base)).ok();
-    web.await_jobs("succeeded", 21);
+    json(web.post("/v1/scheduler/pause", ""), 200);
+    let mut put =
+        Running::start(&mut daemon.sandbox.command(&format!("doc put updates --server {}", web.base)));
+    web.await_jobs("queued", 1);
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(!put.has_ended(), "the batch did not wait for room");
+    assert_eq!(web.stats()["jobs"]["queued"], 1);
+
+    json(web.post("/v1/scheduler/resume", ""), 200);
+    assert_eq!(put.exit_code(), Some(0));
+    web.await_jobs("succeeded", 20);
 }
 
 #[test]

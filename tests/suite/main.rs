@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod actors;
 mod client;
 mod damage;
 mod disk;
@@ -14,6 +15,7 @@ mod format;
 mod http;
 mod job_crash;
 mod limits;
+mod logs;
 mod power;
 mod processors;
 mod scheduler;

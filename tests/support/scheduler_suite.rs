@@ -120,23 +120,34 @@ pub async fn an_error_is_final_and_panics_cost_no_worker(place: impl Place) {
 
 pub async fn a_race_to_finish_has_one_winner(place: impl Place) {
     let processor = |payload: &[u8]| {
-        std::thread::sleep(Duration::from_millis(payload[0].into()));
+        std::thread::sleep(Duration::from_millis(u64::from(payload[0]) * u64::from(payload[1])));
         echo(payload)
     };
     let scheduler = &Scheduler::new(processor, 8, place.open().await).await.unwrap();
-    let race = async |n: u8| {
-        let id = scheduler.submit(NewJob::new(vec![n % 7]).timeout(Duration::from_millis(3))).await?.id;
+    // The processor, the timeout and the cancellation each take a few ticks, of so many milliseconds.
+    let race = async |n: u8, tick: u8| {
+        let ticks = |count: u8| Duration::from_millis(u64::from(count) * u64::from(tick));
+        let id = scheduler.submit(NewJob::new(vec![n % 7, tick]).timeout(ticks(3))).await?.id;
         let cancel = async {
-            tokio::time::sleep(Duration::from_millis((n % 11).into())).await;
+            tokio::time::sleep(ticks(n % 11)).await;
             scheduler.cancel(id).await
         };
         let (waited, cancelled) = tokio::try_join!(scheduler.wait(id), cancel)?;
         Ok::<_, Error>((waited, cancelled.unwrap()))
     };
-    let mut seen = Vec::new();
-    for round in 0..20 {
-        seen.extend(try_join_all((0..8).map(|n| race(round * 8 + n))).await.unwrap());
+    let (mut seen, mut never_won) =
+        (Vec::new(), vec![JobState::Succeeded, JobState::Failed, JobState::Cancelled]);
+    // A slow machine needs longer ticks before the processor and the timeout have a chance.
+    for tick in [1, 4, 16, 64, 255] {
+        for round in 0..20 {
+            seen.extend(try_join_all((0..8).map(|n| race(round * 8 + n, tick))).await.unwrap());
+        }
+        never_won.retain(|state| seen.iter().all(|(_, job)| job.status != *state));
+        if never_won.is_empty() {
+            break;
+        }
     }
+    assert_eq!(never_won, []);
     for (waited, cancelled) in seen {
         assert_eq!(scheduler.status(cancelled.id).await, Ok(waited));
         assert_eq!(scheduler.job(cancelled.id).await, Ok(Some(cancelled)));

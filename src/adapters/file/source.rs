@@ -54,7 +54,7 @@ impl FileSourceBuilder {
     pub fn start(self) -> Result<FileSource> {
         let (sender, queue) = mpsc::unbounded_channel();
         let shared =
-            Arc::new(Shared { room: Semaphore::new(READ_AHEAD), bytes: 0.into(), rejected: 0.into() });
+            Arc::new(ReadingState { room: Semaphore::new(READ_AHEAD), bytes: 0.into(), rejected: 0.into() });
         let import = self.decoder.first_fetch_time != FirstFetchTime::Ignore;
         let source = FileSource { queue, shared: shared.clone(), import, failure: None };
         spawn_thread("reader", move || {
@@ -68,7 +68,7 @@ impl FileSourceBuilder {
 
     fn read_all(
         mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<ReadingState>,
         queue: &mpsc::UnboundedSender<Result<Document>>,
     ) -> Result<()> {
         for (name, open) in self.inputs {
@@ -97,13 +97,13 @@ fn room(document: &Document) -> u32 {
     weight(document).min(READ_AHEAD) as u32
 }
 
-struct Shared {
+struct ReadingState {
     room: Semaphore,
     bytes: AtomicU64,
     rejected: AtomicU64,
 }
 
-struct Counted(Box<dyn Read + Send>, Arc<Shared>);
+struct Counted(Box<dyn Read + Send>, Arc<ReadingState>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -119,7 +119,7 @@ impl Read for Counted {
 /// decoder that reads FirstFetchTime, deliveries are imports.
 pub struct FileSource {
     queue: mpsc::UnboundedReceiver<Result<Document>>,
-    shared: Arc<Shared>,
+    shared: Arc<ReadingState>,
     import: bool,
     /// Reported once the documents before it have been delivered.
     failure: Option<Error>,

@@ -7,7 +7,7 @@ use super::client::{self, Kind, Logging, Probe, REQUEST_TIMEOUT};
 use super::continuity::GroupOffsets;
 use super::creation::{Created, capped_warning};
 use super::deadline::ClosedAside;
-use super::ffi::{self, Operation};
+use super::ffi::{self, Permission};
 use super::topics::Topics;
 use super::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
@@ -105,10 +105,12 @@ pub(super) fn risks(topics: &Topics<'_>) -> Step<Vec<String>> {
 
 fn topic_permissions(topics: &Topics<'_>) -> Step<Vec<Finding>> {
     let options = topics.options;
-    let mut needed = vec![(options.input.as_str(), Operation::Read), (options.changelog(), Operation::Read)];
-    needed
-        .extend([Operation::Read, Operation::Delete].map(|operation| (options.routing.as_str(), operation)));
-    needed.extend(topics.present()?.iter().map(|wanted| (wanted.name, Operation::Write)));
+    let mut needed =
+        vec![(options.input.as_str(), Permission::Read), (options.changelog(), Permission::Read)];
+    needed.extend(
+        [Permission::Read, Permission::Delete].map(|operation| (options.routing.as_str(), operation)),
+    );
+    needed.extend(topics.present()?.iter().map(|wanted| (wanted.name, Permission::Write)));
     let is_denied = |topic: &str, operation| {
         ffi::describe_topic(topics.client(), topic).is_some_and(|found| found.allowed.denies(operation))
     };
@@ -119,7 +121,7 @@ fn topic_permissions(topics: &Topics<'_>) -> Step<Vec<Finding>> {
                 .push(Finding::Failure(format!("docfold needs the ACL {operation:?} on the topic {topic}")));
         }
     }
-    if is_denied(&options.input, Operation::Write) {
+    if is_denied(&options.input, Permission::Write) {
         findings.push(Finding::Risk(format!(
             "without the ACL Write on the topic {}, updates that are posted over HTTP are refused",
             options.input
@@ -130,7 +132,7 @@ fn topic_permissions(topics: &Topics<'_>) -> Step<Vec<Finding>> {
 
 fn group(options: &KafkaOptions, probe: &Probe) -> Step<Vec<Finding>> {
     let group = &options.group;
-    if ffi::allowed_on_group(probe.0.client(), group).denies(Operation::Read) {
+    if ffi::allowed_on_group(probe.0.client(), group).denies(Permission::Read) {
         return Err(Halt::fatal(format!("docfold needs the ACL Read on the group {group}")));
     }
     GroupOffsets::read(options, probe)?.verify_changelog()?;

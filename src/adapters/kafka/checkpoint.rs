@@ -72,7 +72,7 @@ pub(super) fn run(shared: &Shared) {
             continue;
         }
         match write(shared) {
-            Err(Error::Overloaded(reason)) => tracing::warn!("cannot write a checkpoint: {reason}"),
+            Err(Error::Overloaded(reason)) => tracing::warn!(reason, "cannot write a checkpoint"),
             Err(error) if !shared.stop.is_cancelled() => shared.fail(error),
             _ => {}
         }

@@ -33,9 +33,9 @@ struct Shape {
 impl<'a> Topics<'a> {
     pub fn create_missing(&self) -> Step<()> {
         for Created { name, capped } in self.create(false)? {
-            tracing::info!("created the topic {name}");
+            tracing::info!(topic = name, "created a topic");
             if capped {
-                tracing::warn!("{}", capped_warning(name));
+                tracing::warn!(topic = name, "{}", capped_warning(name));
             }
         }
         let started = Instant::now();

@@ -18,7 +18,7 @@ use super::client::REQUEST_TIMEOUT;
 
 /// What an ACL can allow, with its number in Kafka's protocol.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Operation {
+pub(super) enum Permission {
     Read = 3,
     Write = 4,
     Delete = 6,
@@ -29,7 +29,7 @@ pub(super) enum Operation {
 pub(super) struct Allowed(Option<Vec<u32>>);
 
 impl Allowed {
-    pub fn denies(&self, operation: Operation) -> bool {
+    pub fn denies(&self, operation: Permission) -> bool {
         self.0.as_ref().is_some_and(|allowed| !allowed.contains(&(operation as u32)))
     }
 

@@ -31,7 +31,7 @@ const PREFETCH_RECORDS: &str = "queued.min.messages";
 
 /// A partition of the input topic, or of the routing topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lane {
+pub(super) struct Lane {
     pub routed: bool,
     pub partition: i32,
 }
@@ -82,16 +82,17 @@ pub(super) struct Assignment {
     pub lanes: Vec<Lane>,
     /// Holding a routing partition means owning the state partition of that number.
     pub owned: BTreeSet<i32>,
-    /// Taken at the assignment: the broker checks a member's generation, and not what it owns.
+    /// The member and its generation, as they were at this assignment. The broker accepts a commit
+    /// from any member of the current generation, so a later value would let us commit lost partitions.
     pub member: Arc<ConsumerGroupMetadata>,
 }
 
-struct Context {
+struct GroupContext {
     routing: String,
     assignment: Mutex<Option<Arc<Assignment>>>,
 }
 
-impl ClientContext for Context {
+impl ClientContext for GroupContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         client::log(level, facility, message);
     }
@@ -101,7 +102,7 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {
+impl ConsumerContext for GroupContext {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let assigned = event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         *self.assignment.lock() = consumer.group_metadata().filter(|_| assigned).map(|member| {
@@ -112,25 +113,25 @@ impl ConsumerContext for Context {
             });
             let lanes: Vec<Lane> = lanes.collect();
             let owned = lanes.iter().filter(|lane| lane.routed).map(|lane| lane.partition).collect();
-            tracing::info!("assigned {} partitions, owning state partitions {owned:?}", lanes.len());
+            tracing::info!(partitions = lanes.len(), ?owned, "assigned");
             Arc::new(Assignment { lanes, owned, member: Arc::new(member) })
         });
-        if let Err(error) =
-            if assigned { consumer.assign(&TopicPartitionList::new()) } else { consumer.unassign() }
-        {
-            tracing::warn!("cannot follow a rebalance: {error}");
+        let followed =
+            if assigned { consumer.assign(&TopicPartitionList::new()) } else { consumer.unassign() };
+        if let Err(error) = followed {
+            tracing::warn!(%error, "cannot follow a rebalance");
         }
     }
 }
 
-pub(super) struct Group {
-    consumer: ClosedAside<BaseConsumer<Context>>,
+pub(super) struct ConsumerGroup {
+    consumer: ClosedAside<BaseConsumer<GroupContext>>,
     options: Arc<KafkaOptions>,
     /// How many records may be fetched ahead. A consumer keeps its setting, so a change is for its successor.
     prefetch: Cell<usize>,
 }
 
-impl Group {
+impl ConsumerGroup {
     pub fn join(options: Arc<KafkaOptions>, prefetch: Option<usize>) -> Result<Self> {
         let mut config = options.config(Kind::Consumer);
         if let Some(records) = prefetch {
@@ -142,8 +143,8 @@ impl Group {
             config
                 .set("client.id", format!("{}{URL_MARK}{url}", config.get("client.id").unwrap_or_default()));
         }
-        let context = Context { routing: options.routing.clone(), assignment: Mutex::default() };
-        let consumer: ClosedAside<BaseConsumer<Context>> = client::create(&config, context)?;
+        let context = GroupContext { routing: options.routing.clone(), assignment: Mutex::default() };
+        let consumer: ClosedAside<BaseConsumer<GroupContext>> = client::create(&config, context)?;
         consumer
             .subscribe(&[&options.input, &options.routing])
             .doing("join the group")
@@ -167,7 +168,8 @@ impl Group {
         self.consumer.context().assignment.lock().clone()
     }
 
-    /// Serves the group without a claim on any record, which must be suspended or about to be rewound.
+    /// Polls only to stay in the group. A record that arrives is dropped, so fetching must be suspended,
+    /// or about to start again from the committed offsets.
     pub fn idle(&self, timeout: Duration) -> Step<()> {
         self.receive(timeout).map(drop)
     }

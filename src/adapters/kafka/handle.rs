@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -11,15 +10,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::Probe;
 use super::continuity::GroupOffsets;
-use super::group::Lane;
-use super::ownership::Lookup;
 use super::pipeline::Pipeline;
 use super::sender::Sender;
-use super::status::{Shared, Status};
+use super::status::{PipelineStatus, Shared};
 use super::topics::Topics;
-use super::{Halt, KafkaOptions, check, checkpoint, survey};
+use super::{Halt, KafkaOptions, check, checkpoint, ownership, survey};
+use crate::adapters::report::PipelineReport;
 use crate::documents::{Document, Documents, DocumentsBuilder, Summary};
 use crate::error::{Error, Result, catch_panic};
+use crate::model::Found;
 use crate::runtime::spawn_thread;
 
 /// A cloneable handle to one running instance. Dropping the last clone stops it.
@@ -42,7 +41,9 @@ impl Kafka {
         let (reply, started) = oneshot::channel();
         let data = data.as_ref().to_owned();
         spawn_thread("kafka", move || match prepare(options, documents, data) {
-            Err(error) => drop(reply.send(Err(error))),
+            Err(error) => {
+                let _ = reply.send(Err(error));
+            }
             Ok((shared, sender, pipeline)) => {
                 let ended = CancellationToken::new();
                 let _announce = ended.clone().drop_guard();
@@ -54,6 +55,22 @@ impl Kafka {
             }
         })?;
         started.await?
+    }
+
+    /// Returns once the input topic has `update`. Whichever instance owns its Url folds it from there.
+    pub async fn send(&self, update: Document) -> Result<()> {
+        let update = update.into_update();
+        self.documents().limits().check(&update)?;
+        self.sender.update(&update).await
+    }
+
+    /// The committed state of `url`, or the instance to ask for it.
+    ///
+    /// The answer is never stale. While that is not certain, as during a restore or a rebalance, this
+    /// fails with [`Error::Overloaded`].
+    pub async fn get(&self, url: &str) -> Result<Found> {
+        let (shared, url) = (self.shared.clone(), url.to_owned());
+        self.documents().runtime().detach(async move { ownership::find(&shared, &url).await }).await
     }
 
     /// What this instance has committed since it started.
@@ -73,29 +90,22 @@ impl Kafka {
         self.shared.status.lock().failure.clone().map_or(Ok(()), Err)
     }
 
-    /// The cache. Nothing but the pipeline may write to it, and only `lookup` reads it safely.
+    /// The cache. Nothing but the pipeline may write to it, and only `get` reads it safely.
     pub(crate) fn documents(&self) -> &Documents {
         &self.shared.documents
     }
 
-    pub(crate) async fn lookup(&self, url: &str) -> Result<Lookup> {
-        self.shared.lookup(url).await
+    pub(crate) fn sender(&self) -> &Sender {
+        &self.sender
     }
 
-    pub(crate) fn send(&self, document: &Document, import: bool) -> impl Future<Output = Result<()>> + use<> {
-        if import {
-            self.sender.import(document).left_future()
-        } else {
-            self.sender.update(document).right_future()
-        }
+    /// Why this instance is not ready, if it is not.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.shared.status.lock().problem()
     }
 
-    pub(crate) fn topic(&self, lane: Lane) -> &str {
-        self.shared.options.lane_topic(lane.routed)
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        self.shared.status.lock().clone()
+    pub(crate) fn report(&self) -> PipelineReport {
+        self.shared.status.lock().report(&self.shared.options)
     }
 }
 
@@ -130,7 +140,7 @@ fn prepare(
         probe,
         documents,
         changelog: layout.changelog.clone(),
-        status: Mutex::new(Status { reflected, input_read, ..Status::default() }),
+        status: Mutex::new(PipelineStatus { reflected, input_read, ..PipelineStatus::default() }),
         settling: Default::default(),
         stop: CancellationToken::new(),
         dead_letter_log: Default::default(),

@@ -26,6 +26,8 @@ mod options;
 mod ownership;
 mod pipeline;
 mod producer;
+mod publishing;
+mod pulse;
 mod record;
 mod replay;
 mod sender;
@@ -39,12 +41,11 @@ mod transaction;
 pub(crate) use check::{Finding, check};
 pub use handle::Kafka;
 pub use options::{ExpiredInput, KafkaOptions};
-pub(crate) use ownership::Lookup;
 pub(crate) use replay::export;
 pub(crate) use sender::Sender;
-pub(crate) use status::Phase;
 
 use crate::error::Error;
+pub use crate::model::Found;
 
 /// Why work on an assignment ended.
 #[derive(Debug)]

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::group::{Assignment, Group};
+use super::group::{Assignment, ConsumerGroup};
 use super::producer::TransactionalProducer;
 use super::session::{POLL, Session};
 use super::sizing::TransactionLimit;
 use super::status::{Every, Phase, Shared};
 use super::topics::{Layout, Topics};
+use super::transaction::Transaction;
 use super::{Halt, Step};
 use crate::error::Result;
 use crate::watchdog::WatchedStep;
@@ -22,7 +23,7 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct Pipeline {
     shared: Arc<Shared>,
-    group: Group,
+    group: ConsumerGroup,
     /// Stable for a data directory, so that a restart settles the transaction that a crash left open.
     transactional_id: String,
     producer: Option<TransactionalProducer>,
@@ -35,9 +36,9 @@ pub(super) struct Pipeline {
 impl Pipeline {
     pub fn new(shared: Arc<Shared>, instance: String, layout: Layout) -> Result<Self> {
         let transactional_id = format!("{}-{instance}", shared.options.group);
-        tracing::info!("the transactional id is {transactional_id}");
+        tracing::info!(transactional_id, "starting the pipeline");
         Ok(Self {
-            group: Group::join(shared.options.clone(), None)?,
+            group: ConsumerGroup::join(shared.options.clone(), None)?,
             transactional_id,
             producer: None,
             layout: Some(layout),
@@ -62,7 +63,7 @@ impl Pipeline {
                 Err(Halt::Fatal(error)) => return Err(error),
                 Err(Halt::Retry(reason)) => self.pause(reason),
                 Err(Halt::Rejoin(reason)) => {
-                    tracing::warn!("{reason}; joining the group afresh");
+                    tracing::warn!(reason, "joining the group afresh");
                     self.shared.enter(Phase::Joining);
                     self.group = self.group.successor()?;
                 }
@@ -73,7 +74,7 @@ impl Pipeline {
     }
 
     fn pause(&self, reason: String) {
-        tracing::warn!("{reason}; trying again from the last commit");
+        tracing::warn!(reason, "trying again from the last commit");
         self.shared.enter(Phase::Stalled(reason));
         self.step.next("pausing after a failure");
         let _ = self.group.suspend();
@@ -97,12 +98,13 @@ impl Pipeline {
         };
         let assignment = await_assignment(shared, &self.group, &self.step)?;
         topics.verify_changelog(&shared.changelog)?;
-        Session::new(shared, &self.group, assignment, producer, &mut self.limit, &self.step).run()
+        let transaction = Transaction::new(shared, &assignment, producer, &mut self.limit, &self.step);
+        Session::new(shared, &self.group, &assignment, transaction, &self.step).run()
     }
 }
 
 /// The time in which the cluster does not answer is not held against the consumer.
-fn await_assignment(shared: &Shared, group: &Group, step: &WatchedStep) -> Step<Arc<Assignment>> {
+fn await_assignment(shared: &Shared, group: &ConsumerGroup, step: &WatchedStep) -> Step<Arc<Assignment>> {
     let patience = shared.options.session_timeout() + JOIN_PATIENCE;
     let mut reachable_since = Instant::now();
     while !shared.stop.is_cancelled() {

@@ -36,9 +36,9 @@ struct Reports {
 }
 
 #[derive(Default)]
-struct Context(Mutex<Reports>);
+struct DeliveryContext(Mutex<Reports>);
 
-impl ClientContext for Context {
+impl ClientContext for DeliveryContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         client::log(level, facility, message);
     }
@@ -48,7 +48,7 @@ impl ClientContext for Context {
     }
 }
 
-impl ProducerContext for Context {
+impl ProducerContext for DeliveryContext {
     /// 1 for a record of the changelog.
     type DeliveryOpaque = usize;
 
@@ -71,7 +71,7 @@ impl ProducerContext for Context {
 }
 
 pub(super) struct TransactionalProducer {
-    inner: Arc<ClosedAside<BaseProducer<Context>>>,
+    inner: Arc<ClosedAside<BaseProducer<DeliveryContext>>>,
     changelog: String,
     longest_silence: Duration,
     pub layout: Layout,
@@ -88,7 +88,7 @@ impl TransactionalProducer {
         // After a failure its successor starts from them anyway.
         config.set("metadata.recovery.strategy", "none");
         let producer = Self {
-            inner: Arc::new(client::create(&config, Context::default())?),
+            inner: Arc::new(client::create(&config, DeliveryContext::default())?),
             changelog: options.changelog().to_owned(),
             longest_silence: options.transaction_timeout().min(LONGEST_SILENCE),
             layout,
@@ -105,7 +105,7 @@ impl TransactionalProducer {
     fn call(
         &self,
         what: &str,
-        call: impl Fn(&BaseProducer<Context>, Duration) -> KafkaResult<()> + Send + 'static,
+        call: impl Fn(&BaseProducer<DeliveryContext>, Duration) -> KafkaResult<()> + Send + 'static,
     ) -> Step<()> {
         let (producer, deadline) = (self.inner.clone(), Instant::now() + REQUEST_TIMEOUT);
         let repeat = move || loop {
@@ -120,25 +120,25 @@ impl TransactionalProducer {
     }
 
     fn begin(&mut self) -> Step<()> {
-        if std::mem::replace(&mut self.open, true) {
-            Ok(())
-        } else {
-            self.inner.begin_transaction().doing("begin a transaction")
+        if self.open {
+            return Ok(());
         }
+        self.open = true;
+        self.inner.begin_transaction().doing("begin a transaction")
     }
 
     /// With no `partition`, the key chooses one.
     pub fn send(&mut self, topic: &str, partition: Option<i32>, outgoing: &Outgoing<'_>) -> Step<()> {
         self.begin()?;
-        let headers = outgoing
-            .headers
-            .iter()
-            .cloned()
-            .fold(OwnedHeaders::new_with_capacity(outgoing.headers.len()), OwnedHeaders::insert);
+        let mut headers = OwnedHeaders::new_with_capacity(outgoing.headers.len());
+        for header in &outgoing.headers {
+            headers = headers.insert(header.clone());
+        }
         let mut record = BaseRecord::with_opaque_to(topic, usize::from(topic == self.changelog))
             .payload(outgoing.value)
             .headers(headers);
-        (record.key, record.partition) = (outgoing.key, partition);
+        record.key = outgoing.key;
+        record.partition = partition;
         self.inner
             .send(record)
             .map_err(|(error, _)| Halt::Retry(format!("cannot write to {topic}: {error}")))?;

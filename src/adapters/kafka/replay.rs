@@ -58,6 +58,7 @@ struct Reading<'a> {
 impl Replay<'_> {
     /// Brings the state up to the end of the changelog in each partition of `from`.
     pub fn run(&self, from: Offsets, mut progress: impl FnMut(&Offsets, u64) -> Step<()>) -> Step<()> {
+        let _span = tracing::info_span!("restore", topic = self.options.changelog()).entered();
         let started = Instant::now();
         let (reached, ends) = self.bounds(from)?;
         let total = offsets_left(&reached, &ends);
@@ -77,8 +78,8 @@ impl Replay<'_> {
             skipped: LogSampler::default(),
         };
         reading.read_all()?;
-        let topic = self.options.changelog();
-        tracing::info!("restored {} records from {topic} in {:.1?}", reading.records, started.elapsed());
+        let records = reading.records;
+        tracing::info!(records, took = ?started.elapsed(), "restored {records} records");
         Ok(())
     }
 
@@ -155,14 +156,13 @@ impl Reading<'_> {
                 return Ok(());
             }
             if self.log.tick() {
-                tracing::info!("restoring: waiting for an open transaction in {} to end", self.topic());
+                tracing::info!("restoring: waiting for an open transaction to end");
             }
             if suspicion.tick() {
                 tracing::warn!(
-                    "a transaction in {} has been open for {:.0?}; if that is past transaction.timeout.ms, the \
-                     broker may have left it hanging, which `kafka-transactions.sh find-hanging` shows",
-                    self.topic(),
-                    started.elapsed()
+                    waited = ?started.elapsed(),
+                    "a transaction is still open; if that is past transaction.timeout.ms, the broker may have left \
+                     it hanging, which `kafka-transactions.sh find-hanging` shows"
                 );
             }
             self.report()?;
@@ -184,7 +184,7 @@ impl Reading<'_> {
             let batch = self.read_batch(&mut open)?;
             open.retain(|partition| self.reached[partition] < self.ends[partition]);
             self.records += batch.len();
-            block_on(async { self.replay.documents.stage_unchecked(batch).await?.commit_uncounted().await })?;
+            block_on(self.replay.documents.restore(batch))?;
             failpoint::hit("kafka::restoring");
             self.report()?;
             if self.reached != before {
@@ -196,7 +196,7 @@ impl Reading<'_> {
             }
             if self.log.tick() {
                 let read = self.total - offsets_left(&self.reached, &self.ends);
-                tracing::info!("restoring: {read} of {} offsets of {}", self.total, self.topic());
+                tracing::info!(read, total = self.total, "restoring: reading the changelog");
             }
         }
         Ok(())
@@ -240,7 +240,7 @@ impl Reading<'_> {
             Ok(document) => document,
             Err(error) => {
                 if self.skipped.admits("skipped records") {
-                    tracing::warn!("skipping {}, which docfold did not write: {error}", place());
+                    tracing::warn!(record = place(), %error, "skipping a record that docfold did not write");
                 }
                 return Ok(None);
             }

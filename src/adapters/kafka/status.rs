@@ -10,14 +10,15 @@ use tokio_util::sync::CancellationToken;
 use super::KafkaOptions;
 use super::client::{Offsets, Probe};
 use super::group::Positions;
-use super::ownership::Pulse;
+use super::pulse::Pulse;
 use super::topics::Changelog;
+use crate::adapters::report::{PartitionReport, PipelineReport};
 use crate::documents::Documents;
 use crate::error::Error;
 use crate::log_sampler::LogSampler;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub(super) enum Phase {
     #[default]
     Joining,
     /// With this many offsets of the changelog left.
@@ -52,7 +53,7 @@ pub(super) struct Tally {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Status {
+pub(super) struct PipelineStatus {
     pub phase: Phase,
     pub owned: BTreeSet<i32>,
     /// What is committed in the assigned lanes, and where they end.
@@ -61,18 +62,35 @@ pub(crate) struct Status {
     pub nulls: u64,
     pub forwarded: u64,
     /// The changelog offsets that committed state reflects, whether or not it is written yet.
-    pub(super) reflected: Offsets,
+    pub reflected: Offsets,
     /// How far this directory has seen each input partition committed, under any assignment.
-    pub(super) input_read: Offsets,
-    pub(super) failure: Option<Error>,
+    pub input_read: Offsets,
+    pub failure: Option<Error>,
     /// The URL of each other partition's owner, once that has been asked for this assignment.
-    pub(super) owners: Option<HashMap<i32, String>>,
-    pub(super) pulse: Pulse,
+    pub owners: Option<HashMap<i32, String>>,
+    pub pulse: Pulse,
     /// Why the cluster did not answer the last survey. An idle pipeline would not notice.
     pub unreachable: Option<String>,
 }
 
-impl Status {
+impl PipelineStatus {
+    pub fn report(&self, options: &KafkaOptions) -> PipelineReport {
+        let (phase, restore_remaining) = match self.phase {
+            _ if self.unreachable.is_some() => ("stalled", 0),
+            Phase::Joining => ("joining", 0),
+            Phase::Restoring(left) => ("restoring", left),
+            Phase::Running => ("running", 0),
+            Phase::Stalled(_) => ("stalled", 0),
+        };
+        let mut partitions = Vec::new();
+        for (lane, &committed) in &self.committed {
+            let topic = options.lane_topic(lane.routed).to_owned();
+            let end = self.ends.get(lane).map_or(committed, |end| committed.max(*end));
+            partitions.push(PartitionReport { topic, partition: lane.partition, committed, end });
+        }
+        PipelineReport { phase, restore_remaining, nulls: self.nulls, forwarded: self.forwarded, partitions }
+    }
+
     /// Why it is not ready. A cluster that does not answer comes before what follows from that.
     pub fn problem(&self) -> Option<String> {
         if let Some(failure) = &self.failure {
@@ -90,7 +108,7 @@ pub(super) struct Shared {
     pub probe: Probe,
     pub documents: Documents,
     pub changelog: Changelog,
-    pub status: Mutex<Status>,
+    pub status: Mutex<PipelineStatus>,
     /// Held for writing while the broker may have committed what the actors have not.
     pub settling: tokio::sync::RwLock<()>,
     pub stop: CancellationToken,
@@ -111,12 +129,14 @@ impl Shared {
     pub fn committed(&self, positions: &Positions, changelog: Offsets, tally: Tally, took: Duration) {
         for DeadLetter { source, reason } in &tally.dead_letters {
             if self.dead_letter_log.admits("dead letters") {
-                tracing::warn!("rejected {source}: {reason}");
+                tracing::warn!(source, reason, "rejected a record");
             }
         }
         let mut activity = self.documents.activity();
         activity.commit(took);
-        tally.dead_letters.into_iter().for_each(|letter| activity.reject(letter.source, &letter.reason));
+        for letter in tally.dead_letters {
+            activity.reject(letter.source, &letter.reason);
+        }
         drop(activity);
         let mut status = self.status.lock();
         status.committed.clone_from(positions);

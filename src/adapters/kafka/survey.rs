@@ -9,7 +9,7 @@ use rdkafka::Offset;
 use super::group::{Lane, Positions};
 use super::status::{Every, Phase, Shared};
 use super::topics::{Topics, admin_options};
-use super::{Doing, Halt, Step};
+use super::{Doing, Halt, Step, ownership};
 use crate::failpoint;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,7 +30,7 @@ pub(super) fn run(shared: &Shared) {
             continue;
         }
         if lacks_owners(shared) {
-            report(shared, shared.find_owners());
+            report(shared, ownership::refresh_owners(shared));
         }
         if trim_due.tick() {
             report(shared, trim(shared, &mut trimmed));
@@ -41,7 +41,7 @@ pub(super) fn run(shared: &Shared) {
 fn report(shared: &Shared, result: Step<()>) {
     match result {
         Err(Halt::Fatal(error)) if !shared.stop.is_cancelled() => shared.fail(error),
-        Err(Halt::Retry(reason)) => tracing::warn!("{reason}"),
+        Err(Halt::Retry(reason)) => tracing::warn!(reason, "a survey of the cluster has failed"),
         _ => {}
     }
 }
@@ -66,7 +66,7 @@ fn survey(shared: &Shared) -> Step<()> {
     let lanes: Vec<Lane> = shared.status.lock().committed.keys().copied().collect();
     let ends = shared.options.lane_offsets(&shared.probe.0, &lanes, Offset::End)?;
     shared.status.lock().ends = ends;
-    shared.find_owners()
+    ownership::refresh_owners(shared)
 }
 
 /// The routing topic never expires a record by itself, so those that have been folded are deleted.

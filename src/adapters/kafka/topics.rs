@@ -181,7 +181,7 @@ impl<'a> Topics<'a> {
         let mut max_message = self.verify(&wanted)?;
         for Wanted { name, .. } in wanted {
             if !max_message.contains_key(name) {
-                tracing::warn!("cannot read the settings of the topic {name}, so they are unchecked");
+                tracing::warn!(topic = name, "cannot read the settings of a topic, so they are unchecked");
                 max_message.insert(name.to_owned(), DEFAULT_MAX_MESSAGE);
             }
         }

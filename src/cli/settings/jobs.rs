@@ -10,11 +10,11 @@ use super::{StorageSettings, duration, record_size};
 use crate::adapters::jobs::ChangeJobs;
 use crate::cli::Usage;
 use crate::error::Result;
-use crate::jobs::{BackendHandle, HasBackend, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs};
+use crate::jobs::{JobRecord, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs, Storage};
 use crate::processors::{CommandProcessor, HttpProcessor};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Changes {
+enum WhichChanges {
     /// Documents make no jobs
     Off,
     /// A new or changed text makes a job
@@ -37,7 +37,7 @@ pub(crate) struct JobSettings {
     threads: Option<u16>,
     /// Which changes of documents are queued for the processor
     #[arg(long, value_name = "WHICH", default_value = "off")]
-    change_jobs: Changes,
+    change_jobs: WhichChanges,
     /// The timeout of jobs that have none of their own
     #[arg(long, value_name = "TIME", value_parser = duration)]
     job_timeout: Option<Duration>,
@@ -64,12 +64,12 @@ pub(crate) struct JobSettings {
     max_result_size: usize,
 }
 
-pub(crate) enum Processor {
+pub(crate) enum ConfiguredProcessor {
     Command(CommandProcessor),
     Service(HttpProcessor),
 }
 
-impl Processor {
+impl ConfiguredProcessor {
     pub async fn check(&self) -> Result<()> {
         match self {
             Self::Command(command) => command.check(),
@@ -79,26 +79,26 @@ impl Processor {
 }
 
 impl JobSettings {
-    pub async fn processor(&self) -> Result<Option<Processor>, Usage> {
+    pub async fn processor(&self) -> Result<Option<ConfiguredProcessor>, Usage> {
         match (self.command.split_first(), &self.processor_url) {
             (Some(_), Some(_)) => Err(Usage("give a command or --processor-url, not both".into())),
             (Some((program, arguments)), None) => {
-                Ok(Some(Processor::Command(CommandProcessor::new(program).args(arguments))))
+                Ok(Some(ConfiguredProcessor::Command(CommandProcessor::new(program).args(arguments))))
             }
             (None, Some(url)) => HttpProcessor::new(url)
                 .await
-                .map(Processor::Service)
+                .map(ConfiguredProcessor::Service)
                 .map(Some)
                 .map_err(|error| Usage(error.to_string())),
             (None, None) => Ok(None),
         }
     }
 
-    pub fn scheduler(&self, processor: Option<Processor>) -> SchedulerBuilder {
+    pub fn scheduler(&self, processor: Option<ConfiguredProcessor>) -> SchedulerBuilder {
         let threads = self
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-        let builder = Scheduler::builder()
+        let mut builder = Scheduler::builder()
             .retention(self.retention)
             .max_attempts(self.max_attempts)
             .max_crashes(self.max_crashes)
@@ -106,21 +106,23 @@ impl JobSettings {
             .max_queued(self.max_queued_jobs)
             .max_payload_bytes(self.max_payload_size)
             .max_result_bytes(self.max_result_size);
-        let builder = self.job_timeout.into_iter().fold(builder, SchedulerBuilder::default_timeout);
+        if let Some(timeout) = self.job_timeout {
+            builder = builder.default_timeout(timeout);
+        }
         match processor {
-            Some(Processor::Command(command)) => builder.processor(command, threads),
-            Some(Processor::Service(service)) => builder.processor(service, threads),
+            Some(ConfiguredProcessor::Command(command)) => builder.processor(command, threads),
+            Some(ConfiguredProcessor::Service(service)) => builder.processor(service, threads),
             None => builder,
         }
     }
 
     pub fn wants_changes(&self) -> bool {
-        self.change_jobs != Changes::Off
+        self.change_jobs != WhichChanges::Off
     }
 
     pub fn change_jobs(&self, scheduler: &Scheduler) -> Option<ChangeJobs> {
         self.wants_changes()
-            .then(|| ChangeJobs::new(scheduler.clone()).dates(self.change_jobs == Changes::TextAndDates))
+            .then(|| ChangeJobs::new(scheduler.clone()).dates(self.change_jobs == WhichChanges::TextAndDates))
     }
 }
 
@@ -140,10 +142,10 @@ impl JobStorageSettings {
         self.jobs_database.is_some()
     }
 
-    pub async fn open(&self, storage: &StorageSettings, data: &Path) -> Result<BackendHandle> {
+    pub async fn open(&self, storage: &StorageSettings, data: &Path) -> Result<Box<dyn Storage<JobRecord>>> {
         Ok(match &self.jobs_database {
-            Some(url) => PostgresJobs::builder().lease(self.job_lease).connect(url).await?.native(),
-            None => SledJobs::builder().min_free_disk(storage.min_free_disk).open(data).await?.native(),
+            Some(url) => Box::new(PostgresJobs::builder().lease(self.job_lease).connect(url).await?),
+            None => Box::new(SledJobs::builder().min_free_disk(storage.min_free_disk).open(data).await?),
         })
     }
 

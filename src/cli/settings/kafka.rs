@@ -84,10 +84,18 @@ impl KafkaSettings {
                 OnExpiry::Stop => ExpiredInput::Stop,
                 OnExpiry::Skip => ExpiredInput::Skip,
             });
-        options = self.group.iter().fold(options, KafkaOptions::group);
-        options = self.state_topic.iter().fold(options, KafkaOptions::state_topic);
-        options = self.routing_topic.iter().fold(options, KafkaOptions::routing_topic);
-        options = self.dead_letter_topic.iter().fold(options, KafkaOptions::dead_letter_topic);
+        if let Some(group) = &self.group {
+            options = options.group(group);
+        }
+        if let Some(topic) = &self.state_topic {
+            options = options.state_topic(topic);
+        }
+        if let Some(topic) = &self.routing_topic {
+            options = options.routing_topic(topic);
+        }
+        if let Some(topic) = &self.dead_letter_topic {
+            options = options.dead_letter_topic(topic);
+        }
         for property in self.inherited_properties.iter().chain(&self.properties) {
             // Not left to clap, whose message would quote what may be a secret.
             let (key, value) =

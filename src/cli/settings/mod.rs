@@ -68,7 +68,10 @@ impl StorageSettings {
         let budget = usize::try_from(self.memory_budget).unwrap_or(usize::MAX);
         let builder =
             Documents::builder().memory_budget(budget).min_free_disk(self.min_free_disk).limits(limits);
-        self.shards.into_iter().fold(builder, |builder, shards| builder.shards(shards.into()))
+        match self.shards {
+            Some(shards) => builder.shards(shards.into()),
+            None => builder,
+        }
     }
 }
 
@@ -105,7 +108,11 @@ impl RecordSettings {
     }
 
     pub fn decoder(&self, format: Format) -> Result<Decoder, crate::cli::Usage> {
-        Ok(self.time_unit.into_iter().fold(Decoder::new(format).limits(self.limits()?), Decoder::time_unit))
+        let decoder = Decoder::new(format).limits(self.limits()?);
+        Ok(match self.time_unit {
+            Some(unit) => decoder.time_unit(unit),
+            None => decoder,
+        })
     }
 }
 

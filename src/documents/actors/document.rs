@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use actix::prelude::*;
 use bytestring::ByteString;
 
-use crate::documents::rule::{self, Verdict};
+use crate::documents::rule::{self, Merge};
 use crate::error::{Error, Result, catch_panic, excerpt};
 use crate::model::{Document, Head, Outcome, Output};
 use crate::storage::DocumentStore;
@@ -24,15 +24,23 @@ pub(crate) const ACTOR_BYTES: usize = 1280;
 pub struct Stage {
     pub(crate) batch: u64,
     pub(crate) document: Document,
-    pub(crate) allowance: Option<Arc<Allowance>>,
+    pub(crate) allowance: Option<Arc<TextAllowance>>,
 }
 
-/// How many bytes of known text a batch's outputs may still take. A late update is small and its
+/// How many bytes of stored text a batch's outputs may still take. A late update is small and its
 /// output is not, so the size of the updates alone bounds nothing.
 #[derive(Debug)]
-pub(crate) struct Allowance(pub AtomicIsize);
+pub(crate) struct TextAllowance(AtomicIsize);
 
-impl Allowance {
+impl TextAllowance {
+    pub fn new(bytes: usize) -> Self {
+        Self(AtomicIsize::new(bytes as isize))
+    }
+
+    fn spend(&self, bytes: usize) {
+        self.0.fetch_sub(bytes as isize, Relaxed);
+    }
+
     pub fn is_exceeded(&self) -> bool {
         self.0.load(Relaxed) < 0
     }
@@ -41,8 +49,7 @@ impl Allowance {
 impl Stage {
     /// Stages `update` in batch number `batch`.
     pub fn new(batch: u64, update: Document) -> Self {
-        let first_fetch_time = update.fetch_time;
-        Self { batch, document: update.with_first_fetch_time(first_fetch_time), allowance: None }
+        Self { batch, document: update.into_update(), allowance: None }
     }
 }
 
@@ -147,9 +154,9 @@ impl DocumentActor {
         }
         let incoming = Head::of(&document);
         let (head, change) = match rule::merge(self.latest_head()?.as_ref(), &incoming) {
-            Verdict::Changed(head, change) => (head, change),
-            Verdict::Unchanged => return Ok(Outcome::Unchanged),
-            Verdict::Conflict => return Ok(Outcome::Conflict),
+            Merge::Changed(head, change) => (head, change),
+            Merge::Unchanged => return Ok(Outcome::Unchanged),
+            Merge::Conflict => return Ok(Outcome::Conflict),
         };
         let text = if head.digest == incoming.digest {
             document.text
@@ -182,12 +189,14 @@ impl DocumentActor {
         })
     }
 
-    fn known_text(&self, allowance: Option<&Allowance>) -> Result<ByteString> {
-        if allowance.is_some_and(Allowance::is_exceeded) {
+    fn known_text(&self, allowance: Option<&TextAllowance>) -> Result<ByteString> {
+        if allowance.is_some_and(TextAllowance::is_exceeded) {
             return Err(Error::Overloaded("the batch's outputs are too large".into()));
         }
         let text = self.latest_text()?;
-        allowance.inspect(|allowance| _ = allowance.0.fetch_sub(text.len() as isize, Relaxed));
+        if let Some(allowance) = allowance {
+            allowance.spend(text.len());
+        }
         Ok(text)
     }
 

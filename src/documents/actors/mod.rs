@@ -1,4 +1,7 @@
-//! The per-Url actor and its messages, for tests that start one and talk to it.
+//! The actors of the document half, and their messages. Each can be started alone in your own `System`.
+//!
+//! A [`DocumentSupervisor`] spreads each batch over its shards, and a shard hands each update to the
+//! [`DocumentActor`] of its Url. `docs/embedding.md` has more.
 //!
 //! ```
 //! use actix::Actor;
@@ -19,5 +22,7 @@ pub(super) mod shard;
 pub(super) mod supervisor;
 
 pub use document::{Commit, DocumentActor, Footprint, Get, Rollback, Stage};
+pub use shard::Lookup;
+pub use supervisor::{DocumentSupervisor, StageBatch, SubscribeToOutputs};
 
 pub use crate::storage::DocumentStore;

@@ -14,7 +14,7 @@ use bytestring::ByteString;
 use hashlink::LinkedHashMap;
 use tokio::sync::Mutex;
 
-use super::document::{Allowance, Commit, DocumentActor, Footprint, Get, Rollback, Stage, WriteBack};
+use super::document::{Commit, DocumentActor, Footprint, Get, Rollback, Stage, TextAllowance, WriteBack};
 use crate::error::{Error, Result, catch_panic};
 use crate::model::{Document, Outcome};
 use crate::runtime::start_ordered;
@@ -26,26 +26,35 @@ use crate::storage::DocumentStore;
 pub(crate) struct StagePart {
     pub batch: u64,
     pub documents: Vec<Document>,
-    pub allowance: Option<Arc<Allowance>>,
+    pub allowance: Option<Arc<TextAllowance>>,
 }
 
 /// Commits or rolls back the batches that the inner message names.
 #[derive(Clone, Copy, Message)]
 #[rtype(result = "Result<()>")]
-pub(crate) enum Settle {
+pub(crate) enum SettleBatches {
     Commit(Commit),
     Rollback(Rollback),
 }
 
-#[derive(Message)]
+/// Asks a [`DocumentSupervisor`](super::DocumentSupervisor) for the committed state of a Url.
+#[derive(Debug, Message)]
 #[rtype(result = "Result<Option<Document>>")]
-pub(crate) struct Lookup(pub String);
+pub struct Lookup(pub(super) String);
+
+impl Lookup {
+    /// Looks up `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self(url.into())
+    }
+}
 
 /// Asks which Urls have committed state that is only in memory.
 #[derive(Message)]
 #[rtype(result = "Result<Vec<ByteString>>")]
 pub(crate) struct ListUnwritten;
 
+/// Writes the committed state of these Urls, without syncing it.
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
 pub(crate) struct WriteUrls(pub Vec<ByteString>);
@@ -57,7 +66,7 @@ struct Live {
     batch: u64,
 }
 
-struct Actors {
+struct LiveActors {
     store: DocumentStore,
     /// Least recently staged first, and so in order of `Live::batch`.
     live: LinkedHashMap<ByteString, Live>,
@@ -69,7 +78,7 @@ struct Actors {
     gauge: Arc<AtomicUsize>,
 }
 
-pub(crate) struct Shard(Rc<Mutex<Actors>>);
+pub(crate) struct Shard(Rc<Mutex<LiveActors>>);
 
 impl Actor for Shard {
     type Context = Context<Self>;
@@ -77,26 +86,35 @@ impl Actor for Shard {
 
 impl Shard {
     pub fn new(store: DocumentStore, budget: usize, gauge: Arc<AtomicUsize>) -> Self {
-        let (live, staged) = Default::default();
-        Self(Rc::new(Mutex::new(Actors { store, live, staged, bytes: 0, budget, gauge })))
+        let actors = LiveActors {
+            store,
+            live: LinkedHashMap::new(),
+            staged: VecDeque::new(),
+            bytes: 0,
+            budget,
+            gauge,
+        };
+        Self(Rc::new(Mutex::new(actors)))
     }
 
+    /// Runs `work`, and takes no other message until it has ended.
     fn exclusively<T: 'static>(
         &self,
-        work: impl AsyncFnOnce(&mut Actors) -> T + 'static,
+        work: impl AsyncFnOnce(&mut LiveActors) -> T + 'static,
     ) -> AtomicResponse<Self, T> {
         let actors = self.0.clone();
         AtomicResponse::new(Box::pin(async move { work(&mut *actors.lock().await).await }.into_actor(self)))
     }
 }
 
-impl Actors {
+impl LiveActors {
     async fn stage(&mut self, StagePart { batch, documents, allowance }: StagePart) -> Result<Vec<Outcome>> {
         let mut urls = Vec::with_capacity(documents.len());
         let mut replies = Vec::with_capacity(documents.len());
         for document in documents {
             let (url, live) = self.touch(&document.url);
-            if std::mem::replace(&mut live.batch, batch) != batch {
+            if live.batch != batch {
+                live.batch = batch;
                 urls.push(url);
             }
             replies.push(live.actor.send(Stage { batch, document, allowance: allowance.clone() }));
@@ -125,14 +143,14 @@ impl Actors {
         (url.clone(), live)
     }
 
-    async fn settle(&mut self, settle: Settle) -> Result<()> {
+    async fn settle(&mut self, settle: SettleBatches) -> Result<()> {
         match settle {
-            Settle::Commit(commit) => {
+            SettleBatches::Commit(commit) => {
                 let count = self.staged.partition_point(|(batch, _)| *batch <= commit.through);
                 let urls = self.staged.drain(..count).flat_map(|(_, urls)| urls).collect();
                 self.tell(urls, commit).await?;
             }
-            Settle::Rollback(rollback) => {
+            SettleBatches::Rollback(rollback) => {
                 let kept = self.staged.partition_point(|(batch, _)| *batch < rollback.from);
                 let urls = self.staged.drain(kept..).flat_map(|(_, urls)| urls).collect();
                 self.tell(urls, rollback).await?;
@@ -154,12 +172,14 @@ impl Actors {
         let replies: Vec<_> = urls.iter().filter_map(send).collect();
         let mut result = Ok(());
         for (url, reply) in replies {
-            match (reply.await?, self.live.get_mut(url)) {
-                (Ok(footprint), Some(live)) => {
-                    self.bytes = self.bytes - live.footprint.bytes + footprint.bytes;
-                    live.footprint = footprint;
+            match reply.await? {
+                Ok(footprint) => {
+                    if let Some(live) = self.live.get_mut(url) {
+                        self.bytes = self.bytes - live.footprint.bytes + footprint.bytes;
+                        live.footprint = footprint;
+                    }
                 }
-                (answer, _) => result = result.and(answer.map(drop)),
+                Err(error) => result = result.and(Err(error)),
             }
         }
         result
@@ -170,14 +190,17 @@ impl Actors {
         let oldest_staged = self.staged.front().map_or(u64::MAX, |(batch, _)| *batch);
         let (mut count, mut freed, mut unwritten) = (0, 0, Vec::new());
         for (url, live) in &self.live {
-            // Writes are cheaper the more of them are sorted together, so they make extra room.
+            // Writes are cheaper in large sorted runs. So once any actor has to write, more are
+            // passivated than the budget needs.
             let target = if unwritten.is_empty() { self.budget } else { self.budget / 8 * 7 };
             if self.bytes - freed <= target || live.batch >= oldest_staged {
                 break;
             }
             count += 1;
             freed += live.footprint.bytes;
-            unwritten.extend(live.footprint.unwritten.then(|| url.clone()));
+            if live.footprint.unwritten {
+                unwritten.push(url.clone());
+            }
         }
         self.tell(unwritten, WriteBack).await?;
         for _ in 0..count {
@@ -197,10 +220,10 @@ impl Handler<StagePart> for Shard {
     }
 }
 
-impl Handler<Settle> for Shard {
+impl Handler<SettleBatches> for Shard {
     type Result = AtomicResponse<Self, Result<()>>;
 
-    fn handle(&mut self, message: Settle, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, message: SettleBatches, _: &mut Context<Self>) -> Self::Result {
         self.exclusively(async move |actors| actors.settle(message).await)
     }
 }
@@ -252,7 +275,7 @@ mod tests {
     }
 
     async fn commit_behind(shard: &Addr<Shard>, through: u64) {
-        shard.send(Settle::Commit(Commit { through, write_behind: true })).await.unwrap().unwrap();
+        shard.send(SettleBatches::Commit(Commit { through, write_behind: true })).await.unwrap().unwrap();
     }
 
     #[actix::test]

@@ -6,40 +6,79 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use actix::prelude::*;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::document::{Allowance, Commit, Rollback};
-use super::shard::{ListUnwritten, Lookup, Settle, Shard, StagePart, WriteUrls};
+use super::document::{Commit, Rollback, TextAllowance};
+use super::shard::{ListUnwritten, Lookup, SettleBatches, Shard, StagePart, WriteUrls};
+use crate::documents::activity::Instruments;
+use crate::documents::batch::{Resolve, StagedBatch};
+use crate::documents::summary::Summary;
 use crate::error::{Error, Result};
 use crate::failpoint;
-use crate::model::{Document, Outcome};
-use crate::runtime::blocking;
+use crate::model::{Document, Outcome, Output};
+use crate::runtime::{blocking, start_ordered};
 use crate::storage::DocumentStore;
-use crate::watchdog::Watchdog;
 
 /// Few enough that a write-back never holds up staging for long.
 const WRITE_BACK_SLICE: usize = 128;
+/// For the live actors of a supervisor that is started alone.
+const STANDALONE_BUDGET: usize = 32 << 20;
 
-/// Adds a batch to the chain.
-#[derive(Message)]
-#[rtype(result = "Result<(Ticket, Vec<Outcome>)>")]
-pub(crate) struct StageBatch {
-    pub documents: Vec<Document>,
-    pub allowance: Option<Arc<Allowance>>,
+/// Stages updates as the next batch. It checks no [`Limits`](crate::documents::Limits): a handle does that.
+#[derive(Debug, Message)]
+#[rtype(result = "Result<StagedBatch>")]
+pub struct StageBatch {
+    pub(crate) documents: Vec<Document>,
+    pub(crate) allowance: Option<Arc<TextAllowance>>,
+    pub(crate) rolled_back: Option<RollbackFlag>,
     /// Held until the batch leaves the chain.
-    pub permit: OwnedSemaphorePermit,
+    pub(crate) permit: Option<OwnedSemaphorePermit>,
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-struct CommitBatch(u64, oneshot::Sender<Result<()>>);
+impl StageBatch {
+    /// Stages `updates` in their order.
+    pub fn new(updates: impl IntoIterator<Item = Document>) -> Self {
+        Self::unchecked(updates.into_iter().map(Document::into_update).collect())
+    }
 
-#[derive(Message)]
+    /// Stages documents as they are, so that their first fetch times count.
+    pub(crate) fn unchecked(documents: Vec<Document>) -> Self {
+        Self { documents, allowance: None, rolled_back: None, permit: None }
+    }
+}
+
+/// Is shared by one caller's batches, and set when an earlier batch's rollback takes one of them along.
+/// The caller's further batches are then refused.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RollbackFlag(Arc<AtomicBool>);
+
+/// Has each later output told to a recipient, as [`Changed`], once its state is stored.
+#[derive(Debug, Message)]
 #[rtype(result = "()")]
-struct Release(u64);
+pub struct SubscribeToOutputs(Recipient<Changed>);
+
+impl SubscribeToOutputs {
+    /// The subscription ends when `subscriber` stops.
+    pub fn new(subscriber: Recipient<Changed>) -> Self {
+        Self(subscriber)
+    }
+}
+
+/// Tells a subscriber of one output.
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "()")]
+pub struct Changed(Output);
+
+impl Changed {
+    /// The document, and what changed.
+    pub fn output(&self) -> &Output {
+        &self.0
+    }
+}
 
 /// Writes all committed state that is only in memory, without syncing it.
 #[derive(Message)]
@@ -51,50 +90,32 @@ pub(crate) struct WriteAll;
 #[rtype(result = "()")]
 pub(crate) struct Close(pub oneshot::Sender<Result<()>>);
 
-/// A batch's place in the chain. Dropping it rolls the batch back, wherever that happens: in the
-/// caller's hands, or in a reply that nobody is left to receive.
-pub(crate) struct Ticket {
-    batch: Option<u64>,
-    supervisor: Addr<DocumentSupervisor>,
-}
-
-impl Ticket {
-    /// Asks for the commit at once; the future only waits for it.
-    pub fn commit(mut self) -> impl Future<Output = Result<()>> {
-        let (reply, answer) = oneshot::channel();
-        if let Some(batch) = self.batch.take() {
-            self.supervisor.do_send(CommitBatch(batch, reply));
-        }
-        async { answer.await? }
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if let Some(batch) = self.batch {
-            self.supervisor.do_send(Release(batch));
-        }
-    }
-}
-
+/// A batch in the chain.
+#[derive(Default)]
 struct Link {
     batch: u64,
-    /// Set once the batch's owner has asked for the commit.
+    /// Set once the batch's holder has asked for the commit.
     reply: Option<oneshot::Sender<Result<()>>>,
+    outcomes: Vec<Outcome>,
+    rolled_back: Option<RollbackFlag>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-pub(crate) struct DocumentSupervisor {
+/// The actor that stages, commits and rolls back batches of updates, in order.
+pub struct DocumentSupervisor {
     shards: Vec<Addr<Shard>>,
     hasher: RandomState,
     store: DocumentStore,
+    /// Whether the store is a cache, which needs neither each commit at once nor an fsync.
     write_behind: bool,
+    /// The batches that are staged and not yet committing, oldest first.
     chain: VecDeque<Link>,
     last_batch: u64,
     committing: bool,
     /// Why no batch is accepted any more.
     refusal: Option<Error>,
-    watchdog: Watchdog,
+    subscribers: Vec<Recipient<Changed>>,
+    instruments: Instruments,
 }
 
 impl Actor for DocumentSupervisor {
@@ -102,7 +123,23 @@ impl Actor for DocumentSupervisor {
 }
 
 impl DocumentSupervisor {
-    pub fn new(shards: Vec<Addr<Shard>>, store: DocumentStore, write_behind: bool) -> Self {
+    /// A supervisor of `store`, which nothing else may write to. Its document actors run on the
+    /// calling thread.
+    ///
+    /// # Panics
+    /// Outside an actix `System`, as starting any actor does.
+    pub fn new(store: DocumentStore) -> Self {
+        let instruments = Instruments::default();
+        let shard = Shard::new(store.clone(), STANDALONE_BUDGET, instruments.live_actors.clone());
+        Self::over(vec![start_ordered(shard)], store, false, instruments)
+    }
+
+    pub(crate) fn over(
+        shards: Vec<Addr<Shard>>,
+        store: DocumentStore,
+        write_behind: bool,
+        instruments: Instruments,
+    ) -> Self {
         Self {
             shards,
             hasher: RandomState::new(),
@@ -112,25 +149,30 @@ impl DocumentSupervisor {
             last_batch: 0,
             committing: false,
             refusal: None,
-            watchdog: Watchdog::default(),
+            subscribers: Vec::new(),
+            instruments,
         }
-    }
-
-    pub fn watchdog(&self) -> Watchdog {
-        self.watchdog.clone()
     }
 
     fn shard_of(&self, url: &str) -> usize {
         (self.hasher.hash_one(url) % self.shards.len() as u64) as usize
     }
 
-    fn append(
-        &mut self,
-        reply: Option<oneshot::Sender<Result<()>>>,
-        permit: Option<OwnedSemaphorePermit>,
-    ) -> u64 {
+    /// Fails if no batch is accepted, or none of this caller's.
+    fn check_open(&self, rolled_back: Option<&RollbackFlag>) -> Result<()> {
+        if let Some(error) = &self.refusal {
+            return Err(error.clone());
+        }
+        if rolled_back.is_some_and(|flag| flag.0.load(Relaxed)) {
+            return Err(Error::RolledBack);
+        }
+        self.store.check_space()
+    }
+
+    /// Gives `link` the next batch number, and returns that.
+    fn append(&mut self, link: Link) -> u64 {
         self.last_batch += 1;
-        self.chain.push_back(Link { batch: self.last_batch, reply, _permit: permit });
+        self.chain.push_back(Link { batch: self.last_batch, ..link });
         self.last_batch
     }
 
@@ -138,117 +180,165 @@ impl DocumentSupervisor {
         self.chain.binary_search_by_key(&batch, |link| link.batch).ok()
     }
 
-    /// Removes the chain from `position` on, and gives `error` to those who wait for a commit.
-    fn roll_back(&mut self, position: usize, error: &Error) {
-        if let Some(link) = self.chain.get(position) {
-            let message = Settle::Rollback(Rollback::since(link.batch));
-            self.shards.iter().for_each(|shard| shard.do_send(message));
-        }
-        for reply in self.chain.drain(position..).filter_map(|link| link.reply) {
-            let _ = reply.send(Err(error.clone()));
-        }
-    }
-
-    fn ready(&self) -> usize {
-        self.chain.iter().take_while(|link| link.reply.is_some()).count()
-    }
-
-    /// Commits the batches at the front whose owners have asked for it.
-    fn advance(&mut self, context: &mut Context<Self>) {
-        if self.committing {
-            return;
-        }
-        let group: Vec<Link> = self.chain.drain(..self.ready()).collect();
-        let Some(last) = group.last() else { return };
-        self.committing = true;
-        failpoint::hit("documents::before_store");
-        let commit = Settle::Commit(Commit { through: last.batch, write_behind: self.write_behind });
-        let written = join_all(self.shards.iter().map(|shard| shard.send(commit)));
-        let to_sync = (!self.write_behind).then(|| self.store.clone());
-        let step = self.watchdog.watch("storing documents");
-        let work = async move {
-            let _step = step;
-            written.await.into_iter().try_for_each(|answer| answer?)?;
-            match to_sync {
-                Some(store) => blocking(move || store.sync()).await,
-                None => Ok(()),
-            }
-        };
-        context.spawn(work.into_actor(self).map(|result, supervisor, context| {
-            supervisor.committed(group, result);
-            supervisor.advance(context);
-        }));
-    }
-
-    fn committed(&mut self, group: Vec<Link>, result: Result<()>) {
-        self.committing = false;
-        // Part of the group may be stored, so the actors can be neither trusted nor rolled back.
-        let result = result.map_err(|error| Error::Storage(error.to_string()));
-        if let Err(error) = &result {
-            self.roll_back(0, error);
-            self.refusal = Some(error.clone());
-        }
-        for reply in group.into_iter().filter_map(|link| link.reply) {
-            let _ = reply.send(result.clone());
-        }
-    }
-}
-
-impl Handler<StageBatch> for DocumentSupervisor {
-    type Result = ResponseFuture<Result<(Ticket, Vec<Outcome>)>>;
-
-    fn handle(
-        &mut self,
-        StageBatch { documents, allowance, permit }: StageBatch,
-        context: &mut Context<Self>,
-    ) -> Self::Result {
-        if let Some(error) = self.refusal.clone() {
-            return Box::pin(async { Err(error) });
-        }
-        let batch = self.append(None, Some(permit));
-        let ticket = Ticket { batch: Some(batch), supervisor: context.address() };
+    /// Sends each shard its documents. The future has their outcomes, in the order of `documents`.
+    fn spread(
+        &self,
+        batch: u64,
+        documents: Vec<Document>,
+        allowance: Option<Arc<TextAllowance>>,
+    ) -> impl Future<Output = Result<Vec<Outcome>>> + use<> {
         let routes: Vec<usize> = documents.iter().map(|document| self.shard_of(&document.url)).collect();
         let mut parts = vec![Vec::new(); self.shards.len()];
         for (document, &shard) in documents.into_iter().zip(&routes) {
             parts[shard].push(document);
         }
-        let send = |(shard, documents): (&Addr<Shard>, Vec<Document>)| {
-            (!documents.is_empty())
-                .then(|| shard.send(StagePart { batch, documents, allowance: allowance.clone() }))
-        };
-        let replies: Vec<_> = self.shards.iter().zip(parts).map(send).collect();
-        let step = self.watchdog.watch("staging documents");
-        Box::pin(async move {
-            let _step = step;
-            let mut parts = Vec::with_capacity(replies.len());
+        let mut replies = Vec::new();
+        for (shard, documents) in self.shards.iter().zip(parts) {
+            let has_documents = !documents.is_empty();
+            let part = StagePart { batch, documents, allowance: allowance.clone() };
+            replies.push(if has_documents { Some(shard.send(part)) } else { None });
+        }
+        async move {
+            let mut outcomes_by_shard = Vec::with_capacity(replies.len());
             for reply in replies {
                 let outcomes = if let Some(reply) = reply { reply.await?? } else { Vec::new() };
-                parts.push(outcomes.into_iter());
+                outcomes_by_shard.push(outcomes.into_iter());
             }
-            Ok((ticket, routes.into_iter().filter_map(|shard| parts[shard].next()).collect()))
+            Ok(routes.into_iter().filter_map(|shard| outcomes_by_shard[shard].next()).collect())
+        }
+    }
+
+    /// Removes the chain from `position` on, and gives `error` to those who wait for a commit.
+    fn roll_back(&mut self, position: usize, error: &Error) {
+        let Some(first) = self.chain.get(position) else { return };
+        let message = SettleBatches::Rollback(Rollback::since(first.batch));
+        for shard in &self.shards {
+            shard.do_send(message);
+        }
+        for link in self.chain.drain(position..) {
+            if let Some(flag) = link.rolled_back {
+                flag.0.store(true, Relaxed);
+            }
+            if let Some(reply) = link.reply {
+                let _ = reply.send(Err(error.clone()));
+            }
+        }
+    }
+
+    /// How many batches at the front of the chain have been asked to commit.
+    fn ready(&self) -> usize {
+        self.chain.iter().take_while(|link| link.reply.is_some()).count()
+    }
+
+    /// Commits the batches that are ready, unless a commit is under way.
+    fn advance(&mut self, context: &mut Context<Self>) {
+        if self.committing {
+            return;
+        }
+        let links: Vec<Link> = self.chain.drain(..self.ready()).collect();
+        let Some(last) = links.last() else { return };
+        self.committing = true;
+        failpoint::hit("documents::before_store");
+        let stored = self.store_through(last.batch);
+        context.spawn(stored.into_actor(self).map(|result, supervisor, context| {
+            supervisor.committed(links, result);
+            supervisor.advance(context);
+        }));
+    }
+
+    /// Has the shards commit every batch up to `batch`, and then syncs the store.
+    fn store_through(&self, batch: u64) -> impl Future<Output = Result<()>> + use<> {
+        let (store, write_behind) = (self.store.clone(), self.write_behind);
+        let commit = SettleBatches::Commit(Commit { through: batch, write_behind });
+        let written = join_all(self.shards.iter().map(|shard| shard.send(commit)));
+        let step = self.instruments.watchdog.watch("storing documents");
+        async move {
+            let _step = step;
+            for answer in written.await {
+                answer??;
+            }
+            if write_behind { Ok(()) } else { blocking(move || store.sync()).await }
+        }
+    }
+
+    fn committed(&mut self, links: Vec<Link>, result: Result<()>) {
+        self.committing = false;
+        let result = result.map_err(|error| Error::Storage(error.to_string()));
+        if let Err(error) = &result {
+            // Some of these batches may be stored, so the actors can be neither trusted nor rolled back.
+            self.roll_back(0, error);
+            self.refusal = Some(error.clone());
+        }
+        for link in links {
+            if result.is_ok() {
+                self.announce(&link.outcomes);
+            }
+            if let Some(reply) = link.reply {
+                let _ = reply.send(result.clone());
+            }
+        }
+    }
+
+    fn announce(&mut self, outcomes: &[Outcome]) {
+        self.instruments.activity.lock().summary += Summary::of(outcomes);
+        self.subscribers.retain(Recipient::connected);
+        for subscriber in &self.subscribers {
+            for output in outcomes.iter().filter_map(Outcome::output) {
+                subscriber.do_send(Changed(output.clone()));
+            }
+        }
+    }
+}
+
+impl Handler<StageBatch> for DocumentSupervisor {
+    type Result = ResponseFuture<Result<StagedBatch>>;
+
+    fn handle(&mut self, message: StageBatch, context: &mut Context<Self>) -> Self::Result {
+        let StageBatch { documents, allowance, rolled_back, permit } = message;
+        if let Err(error) = self.check_open(rolled_back.as_ref()) {
+            return Box::pin(async { Err(error) });
+        }
+        let number = self.append(Link { rolled_back, _permit: permit, ..Link::default() });
+        let mut batch = StagedBatch::new(number, context.address().recipient());
+        let outcomes = self.spread(number, documents, allowance);
+        let step = self.instruments.watchdog.watch("staging documents");
+        Box::pin(async move {
+            let _step = step;
+            batch.outcomes = outcomes.await?;
+            Ok(batch)
         })
     }
 }
 
-impl Handler<CommitBatch> for DocumentSupervisor {
+impl Handler<Resolve> for DocumentSupervisor {
     type Result = ();
 
-    fn handle(&mut self, CommitBatch(batch, reply): CommitBatch, context: &mut Context<Self>) {
-        match self.position(batch) {
-            Some(position) => self.chain[position].reply = Some(reply),
-            None => drop(reply.send(Err(self.refusal.clone().unwrap_or(Error::RolledBack)))),
+    fn handle(&mut self, message: Resolve, context: &mut Context<Self>) {
+        match message {
+            Resolve::Commit { batch, outcomes, reply } => {
+                let Some(position) = self.position(batch) else {
+                    let _ = reply.send(Err(self.refusal.clone().unwrap_or(Error::RolledBack)));
+                    return;
+                };
+                self.chain[position].reply = Some(reply);
+                self.chain[position].outcomes = outcomes;
+                self.advance(context);
+            }
+            Resolve::RollBack { batch } => {
+                let Some(position) = self.position(batch) else { return };
+                // Its holder has dropped this one, and may stage on. Only later batches are taken along.
+                self.chain[position].rolled_back = None;
+                self.roll_back(position, &Error::RolledBack);
+            }
         }
-        self.advance(context);
     }
 }
 
-impl Handler<Release> for DocumentSupervisor {
+impl Handler<SubscribeToOutputs> for DocumentSupervisor {
     type Result = ();
 
-    fn handle(&mut self, Release(batch): Release, _: &mut Context<Self>) {
-        if let Some(position) = self.position(batch) {
-            self.roll_back(position, &Error::RolledBack);
-        }
+    fn handle(&mut self, SubscribeToOutputs(subscriber): SubscribeToOutputs, _: &mut Context<Self>) {
+        self.subscribers.push(subscriber);
     }
 }
 
@@ -287,98 +377,10 @@ impl Handler<Close> for DocumentSupervisor {
     fn handle(&mut self, Close(reply): Close, context: &mut Context<Self>) {
         self.refusal.get_or_insert(Error::Stopping);
         self.roll_back(self.ready(), &Error::Stopping);
-        self.append(Some(reply), None);
+        self.append(Link { reply: Some(reply), ..Link::default() });
         self.advance(context);
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-    use futures::FutureExt;
-    use tokio::sync::Semaphore;
-
-    use super::*;
-    use crate::runtime::start_ordered;
-    use crate::storage::Faulty;
-
-    fn start(store: DocumentStore) -> Addr<DocumentSupervisor> {
-        let shards = (0..3).map(|_| start_ordered(Shard::new(store.clone(), 0, Arc::default()))).collect();
-        start_ordered(DocumentSupervisor::new(shards, store, false))
-    }
-
-    async fn stage(supervisor: &Addr<DocumentSupervisor>, urls: &[&str]) -> Result<(Ticket, Vec<Outcome>)> {
-        let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        let documents = urls.iter().map(|url| Document::new(*url, 1, "text")).collect();
-        supervisor.send(StageBatch { documents, allowance: None, permit }).await.unwrap()
-    }
-
-    async fn known(supervisor: &Addr<DocumentSupervisor>, url: &str) -> bool {
-        supervisor.send(Lookup(url.into())).await.unwrap().unwrap().is_some()
-    }
-
-    #[actix::test]
-    async fn outcomes_come_back_in_the_order_of_the_updates() {
-        let urls = ["a", "b", "c", "d", "e", "f", "g", "h"];
-        let (_, outcomes) = stage(&start(DocumentStore::in_memory()), &urls).await.unwrap();
-        assert!(outcomes.iter().map(|outcome| outcome.output().unwrap().document.url()).eq(urls));
-    }
-
-    #[actix::test]
-    async fn batches_wait_for_earlier_ones_and_share_their_fsync() {
-        let syncs = Arc::new(AtomicUsize::new(0));
-        let counter = syncs.clone();
-        let supervisor = start(DocumentStore::new(Faulty::new(move |operation, _| {
-            counter.fetch_add((operation == "sync").into(), SeqCst);
-            Ok(())
-        })));
-        let (first, _) = stage(&supervisor, &["a"]).await.unwrap();
-        let mut second = Box::pin(stage(&supervisor, &["b"]).await.unwrap().0.commit());
-        assert!(!known(&supervisor, "b").await);
-        assert!(second.as_mut().now_or_never().is_none());
-        first.commit().await.unwrap();
-        second.await.unwrap();
-        assert_eq!(syncs.load(SeqCst), 1);
-    }
-
-    #[actix::test]
-    async fn a_rollback_fails_every_later_batch_and_no_earlier_one() {
-        let supervisor = start(DocumentStore::in_memory());
-        let (earlier, _) = stage(&supervisor, &["a"]).await.unwrap();
-        let (dropped, _) = stage(&supervisor, &["b"]).await.unwrap();
-        let waiting = stage(&supervisor, &["b"]).await.unwrap().0.commit();
-        let (later, _) = stage(&supervisor, &["c"]).await.unwrap();
-        drop(dropped);
-        assert_eq!(waiting.await, Err(Error::RolledBack));
-        assert_eq!(later.commit().await, Err(Error::RolledBack));
-        earlier.commit().await.unwrap();
-        assert!(
-            known(&supervisor, "a").await && !known(&supervisor, "b").await && !known(&supervisor, "c").await
-        );
-    }
-
-    #[actix::test]
-    async fn a_panic_fails_its_own_batch_and_nothing_else() {
-        let panics = AtomicUsize::new(0);
-        let supervisor = start(DocumentStore::new(Faulty::new(move |_, key| {
-            assert!(key != b"hbad" || panics.fetch_add(1, SeqCst) > 0, "boom");
-            Ok(())
-        })));
-        stage(&supervisor, &["kept"]).await.unwrap().0.commit().await.unwrap();
-        let error = stage(&supervisor, &["beside", "bad"]).await.err().unwrap();
-        assert_eq!(error, Error::Panicked("the actor of \"bad\" panicked: boom".into()));
-        let (ticket, outcomes) = stage(&supervisor, &["kept", "beside", "bad"]).await.unwrap();
-        assert!(outcomes.iter().map(|outcome| outcome.output().is_some()).eq([false, true, true]));
-        ticket.commit().await.unwrap();
-    }
-
-    #[actix::test]
-    async fn after_a_failed_fsync_no_update_passes_for_a_duplicate() {
-        let failure = || Error::Storage("disk".into());
-        let hook = move |operation: &str, _: &[u8]| if operation == "sync" { Err(failure()) } else { Ok(()) };
-        let supervisor = start(DocumentStore::new(Faulty::new(hook)));
-        assert_eq!(stage(&supervisor, &["a"]).await.unwrap().0.commit().await, Err(failure()));
-        assert_eq!(stage(&supervisor, &["a"]).await.err(), Some(failure()));
-    }
-}
+mod tests;

@@ -1,7 +1,7 @@
 //! The actor that feeds the workers.
 //!
-//! It holds a small window of claims, and hands one only to a free worker. A worker counts as busy
-//! until the processor returns, whatever has become of its job meanwhile. What a job's status is,
+//! It holds a small window of claimed jobs, and hands one only to a free worker. A worker counts as
+//! busy until the processor returns, whatever has become of its job meanwhile. What a job's status is,
 //! and who wins a race to finish it, is for the backend alone to decide.
 
 use std::collections::{HashMap, VecDeque};
@@ -10,37 +10,66 @@ use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use tokio::sync::oneshot;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
+use super::storage::StorageActor;
+use super::storage_messages::Attach;
 use super::worker::{Returned, Run};
 use crate::error::{Result, excerpt};
-use crate::jobs::backend::{Backend, Claim, Claims, Stats};
+use crate::jobs::backend::embedded::EmbeddedBackend;
+use crate::jobs::backend::{Backend, ClaimedJob, Claims, Stats};
+use crate::jobs::clock::Clock;
 use crate::jobs::events::{Events, Notice};
-use crate::jobs::processor::JobContext;
-use crate::jobs::rules::Verdict;
+use crate::jobs::processor::{DEFAULT_MAX_RESULT_BYTES, JobContext};
+use crate::jobs::rules::{Policy, Verdict};
 use crate::jobs::throttle::{Attempt, Throttle};
-use crate::model::Id;
+use crate::model::{Id, milliseconds};
 
 /// After a drain's deadline, how long processors have to notice that they are cancelled.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 const CLAIM_RETRY: Duration = Duration::from_millis(500);
 
-/// Starts no more jobs, and answers with the number that had to be handed back.
+/// Starts no more jobs, and answers once none is running. The answer is how many had to be queued again.
+#[derive(Debug, Message)]
+#[rtype(result = "Result<usize>")]
+pub struct Drain(pub(crate) Duration);
+
+impl Drain {
+    /// Jobs that are still running after `deadline` are told to stop, and are queued again.
+    pub fn within(deadline: Duration) -> Self {
+        Self(Duration::from_millis(milliseconds(deadline)))
+    }
+}
+
+/// Asks for the counts of jobs and workers.
+#[derive(Debug, Default, Message)]
+#[rtype(result = "Result<Stats>")]
+#[non_exhaustive]
+pub struct GetStats;
+
+/// The actor sends this to itself once the backend has stored a verdict.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Drain(pub Duration, pub oneshot::Sender<usize>);
+struct Settled;
 
-/// Adds this node's figures.
-#[derive(Message)]
-#[rtype(result = "Result<Stats>")]
-pub(crate) struct Complete(pub Stats);
+pub(crate) struct Setup {
+    pub backend: Arc<dyn Backend>,
+    pub events: Arc<Events>,
+    /// None on a node that only accepts and answers.
+    pub workers: Option<Recipient<Run>>,
+    pub threads: usize,
+    pub default_timeout: Option<Duration>,
+    pub max_result_bytes: usize,
+    pub clock: Clock,
+}
 
-struct Running {
+/// A job that is with a worker.
+struct RunningJob {
+    context: JobContext,
     setbacks: u32,
     started: Instant,
-    cancellation: CancellationToken,
-    timer: Option<SpawnHandle>,
-    /// Cancels if the scheduler is dropped.
+    timeout: Option<SpawnHandle>,
+    /// Cancels the attempt if the scheduler is dropped.
     _guard: DropGuard,
 }
 
@@ -51,26 +80,19 @@ struct Draining {
     handed_back: usize,
 }
 
-pub(crate) struct Setup {
-    pub backend: Arc<dyn Backend>,
-    pub events: Arc<Events>,
-    /// None on a node that only accepts and answers.
-    pub workers: Option<Recipient<Run>>,
-    pub threads: usize,
-    pub default_timeout: Option<Duration>,
-    pub max_result_bytes: usize,
-}
-
-pub(crate) struct SchedulerActor {
+/// The actor that claims jobs from a storage, and hands each to a free worker.
+pub struct SchedulerActor {
     setup: Setup,
     throttle: Throttle,
-    window: VecDeque<Claim>,
-    running: HashMap<Id, Running>,
-    claiming: bool,
-    /// Whether a claim could find anything.
-    hopeful: bool,
+    /// Claimed jobs that wait for a worker.
+    window: VecDeque<ClaimedJob>,
+    running: HashMap<Id, RunningJob>,
+    claim_under_way: bool,
+    /// Whether a claim could find anything, even without a notice from the backend.
+    may_find_jobs: bool,
+    /// When to claim again, for a delayed job or a probe of the processor.
     alarm: Option<(Instant, SpawnHandle)>,
-    /// Settlements that the backend has not confirmed.
+    /// Verdicts that the backend has not yet stored.
     unsettled: usize,
     processed: u64,
     draining: Option<Draining>,
@@ -86,15 +108,31 @@ impl Actor for SchedulerActor {
 }
 
 impl SchedulerActor {
-    pub fn new(setup: Setup) -> Self {
-        let (throttle, window, running) = (Throttle::new(setup.threads), VecDeque::new(), HashMap::new());
+    /// A scheduler with the default limits, which keeps at most `threads` jobs with `workers`.
+    ///
+    /// It must be the only scheduler of `storage`, and go by the same clock.
+    pub fn new(storage: Addr<StorageActor>, workers: Recipient<Run>, threads: usize, clock: Clock) -> Self {
+        let events = Arc::new(Events::default());
+        storage.do_send(Attach { policy: Policy::DEFAULT, events: events.clone() });
+        Self::with(Setup {
+            backend: Arc::new(EmbeddedBackend::of(storage)),
+            events,
+            workers: Some(workers),
+            threads,
+            default_timeout: None,
+            max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
+            clock,
+        })
+    }
+
+    pub(crate) fn with(setup: Setup) -> Self {
         Self {
+            throttle: Throttle::new(setup.threads),
             setup,
-            throttle,
-            window,
-            running,
-            claiming: false,
-            hopeful: true,
+            window: VecDeque::new(),
+            running: HashMap::new(),
+            claim_under_way: false,
+            may_find_jobs: true,
             alarm: None,
             unsettled: 0,
             processed: 0,
@@ -108,129 +146,195 @@ impl SchedulerActor {
             return self.advance_drain(context);
         }
         while self.running.len() < self.setup.threads
-            && let Some(claim) = self.window.pop_front()
+            && let Some(job) = self.window.pop_front()
         {
-            if claim.ticket.start() {
-                self.start(claim, context);
+            if job.ticket.start(self.setup.clock.now()) {
+                self.start(job, context);
             }
         }
-        if !self.claiming {
+        if !self.claim_under_way {
             self.claim(context);
         }
     }
 
     fn claim(&mut self, context: &mut Context<Self>) {
-        let now = Instant::now();
+        let now = self.setup.clock.instant();
         if let Some(probe) = self.throttle.next_probe().filter(|probe| *probe > now) {
             self.wake_at(probe, context);
         }
-        self.window.retain(|claim| !claim.ticket.is_revoked());
+        self.window.retain(|job| !job.ticket.is_revoked());
         let demand = self.throttle.demand(self.running.len(), self.window.len(), now);
-        // Notices are taken only here, so that none is sent while it could change nothing.
-        if demand.now + demand.spare == 0 || !(self.setup.events.take_available() | self.hopeful) {
+        if demand.now + demand.spare == 0 {
             return;
         }
-        (self.claiming, self.hopeful) = (true, false);
-        context.spawn(self.setup.backend.claim(demand).into_actor(self).map(
-            move |claims, actor, context| {
-                let Claims { jobs, next_due } =
-                    claims.unwrap_or(Claims { jobs: Vec::new(), next_due: Some(CLAIM_RETRY) });
-                actor.claiming = false;
-                actor.hopeful |= !jobs.is_empty();
-                actor.window.extend(jobs);
-                next_due.inspect(|due| actor.wake_at(Instant::now() + *due, context));
-                actor.advance(context);
-            },
-        ));
+        // The backend sends no further notice until this one is taken. Taking it only when there is
+        // room spares a busy scheduler one message for each submission.
+        let was_notified = self.setup.events.take_available();
+        if !was_notified && !self.may_find_jobs {
+            return;
+        }
+        self.claim_under_way = true;
+        self.may_find_jobs = false;
+        let claims = self.setup.backend.claim(demand).into_actor(self);
+        context.spawn(claims.map(move |claims, actor, context| actor.claimed(claims, now, context)));
     }
 
-    /// Keeps the earliest alarm only: the claim that it leads to finds the next.
-    fn wake_at(&mut self, time: Instant, context: &mut Context<Self>) {
-        if self.alarm.is_some_and(|(set, _)| set <= time) {
-            return;
+    fn claimed(&mut self, claims: Result<Claims>, asked_at: Instant, context: &mut Context<Self>) {
+        let Claims { jobs, next_due } =
+            claims.unwrap_or(Claims { jobs: Vec::new(), next_due: Some(CLAIM_RETRY) });
+        self.claim_under_way = false;
+        self.may_find_jobs |= !jobs.is_empty();
+        self.window.extend(jobs);
+        if let Some(wait) = next_due {
+            self.wake_at(asked_at + wait, context);
         }
-        let timer = context.run_later(time.saturating_duration_since(Instant::now()), |actor, context| {
-            (actor.alarm, actor.hopeful) = (None, true);
+        self.advance(context);
+    }
+
+    /// Only the earliest alarm is kept. The claim that it leads to says when the next job is due.
+    fn wake_at(&mut self, time: Instant, context: &mut Context<Self>) {
+        if let Some((set, timer)) = self.alarm {
+            if set <= time {
+                return;
+            }
+            context.cancel_future(timer);
+        }
+        let timer = self.run_at(time, context, |actor, context| {
+            actor.alarm = None;
+            actor.may_find_jobs = true;
             actor.advance(context);
         });
-        self.alarm.replace((time, timer)).inspect(|(_, later)| _ = context.cancel_future(*later));
+        self.alarm = Some((time, timer));
     }
 
-    fn start(
-        &mut self,
-        Claim { id, payload, attempt, setbacks, timeout, .. }: Claim,
+    fn run_at(
+        &self,
+        time: Instant,
         context: &mut Context<Self>,
-    ) {
-        let timer = timeout.or(self.setup.default_timeout).map(|timeout| {
-            context.run_later(timeout, move |actor, _| {
-                // The backend hears of it first, so the cancelled processor's answer comes too late.
-                drop(actor.setup.backend.end(id, Verdict::Failed(format!("it timed out after {timeout:?}"))));
-                actor.interrupt(id);
-            })
-        });
-        let cancellation = CancellationToken::new();
-        let job = JobContext {
-            id,
-            attempt,
-            cancellation: cancellation.clone(),
-            max_result_bytes: self.setup.max_result_bytes,
-        };
-        let (started, _guard) = (Instant::now(), cancellation.clone().drop_guard());
-        self.running.insert(id, Running { setbacks, started, cancellation, timer, _guard });
-        self.throttle.started(started);
-        if let Some(workers) = &self.setup.workers {
-            workers.do_send(Run { payload, context: job, reply: context.address().recipient() });
+        action: impl FnOnce(&mut Self, &mut Context<Self>) + 'static,
+    ) -> SpawnHandle {
+        let sleep = self.setup.clock.sleep_until(time).into_actor(self);
+        context.spawn(sleep.map(|(), actor, context| action(actor, context)))
+    }
+
+    fn start(&mut self, job: ClaimedJob, context: &mut Context<Self>) {
+        let ClaimedJob { id, payload, attempt, setbacks, .. } = job;
+        let started = self.setup.clock.instant();
+        let mut timeout = None;
+        if let Some(limit) = job.timeout.or(self.setup.default_timeout) {
+            timeout = Some(self.run_at(started + limit, context, move |actor, _| actor.time_out(id, limit)));
         }
+        let job_context =
+            JobContext::new(id).with_attempt(attempt).with_max_result_bytes(self.setup.max_result_bytes);
+        if let Some(workers) = &self.setup.workers {
+            workers.do_send(Run::new(payload, job_context.clone(), context.address().recipient()));
+        }
+        let _guard = job_context.cancellation.clone().drop_guard();
+        self.running.insert(id, RunningJob { context: job_context, setbacks, started, timeout, _guard });
+        self.throttle.started(started);
+    }
+
+    /// The backend is told before the processor is. So whatever the processor then answers comes too late.
+    fn time_out(&self, id: Id, limit: Duration) {
+        self.setup.backend.time_out(id, format!("it timed out after {limit:?}"));
+        self.interrupt(id);
     }
 
     fn interrupt(&self, id: Id) {
-        self.running.get(&id).inspect(|running| running.cancellation.cancel());
+        if let Some(running) = self.running.get(&id) {
+            running.context.cancel();
+        }
     }
 
-    fn settle(&mut self, id: Id, verdict: Verdict, context: &mut Context<Self>) {
-        self.unsettled += 1;
-        let settled = self.setup.backend.settle(id, verdict);
-        // Not the actor's own future: it would poll all of those each time that it wakes.
-        let address = context.address();
-        actix::spawn(async move {
-            let _ = settled.await;
-            address.do_send(Settled);
-        });
-    }
-
-    fn release_window(&mut self, context: &mut Context<Self>) {
-        for claim in std::mem::take(&mut self.window) {
-            if claim.ticket.revoke() {
-                self.settle(claim.id, Verdict::Released, context);
+    /// Lets the throttle learn from an attempt, and returns the verdict that counts.
+    fn observe(&mut self, attempt: &Attempt, verdict: Verdict, context: &mut Context<Self>) -> Verdict {
+        let was_in_outage = self.throttle.outage().is_some();
+        let verdict = self.throttle.observe(attempt, verdict, self.setup.clock.instant());
+        match self.throttle.outage() {
+            Some(reason) => {
+                if !was_in_outage {
+                    tracing::warn!(reason = %excerpt(reason), "the processor is unavailable, so jobs are held back");
+                }
+                self.release_window(context);
             }
+            None if was_in_outage => tracing::info!("the processor is available again"),
+            None => {}
         }
-    }
-
-    fn advance_drain(&mut self, context: &mut Context<Self>) {
-        self.release_window(context);
-        let quiet = self.running.is_empty() && self.unsettled == 0 && !self.claiming;
-        if let Some(draining) = self.draining.as_mut().filter(|_| quiet) {
-            draining.replies.drain(..).for_each(|reply| _ = reply.send(draining.handed_back));
-        }
+        verdict
     }
 
     /// Frees the worker's place. Past a drain's deadline, anything but a result hands the job back.
     fn conclude(&mut self, id: Id, mut verdict: Verdict, context: &mut Context<Self>) {
         let Some(running) = self.running.remove(&id) else { return };
-        running.timer.inspect(|timer| _ = context.cancel_future(*timer));
-        if let Some(draining) =
-            self.draining.as_mut().filter(|draining| draining.past_deadline && verdict.result().is_none())
+        if let Some(timer) = running.timeout {
+            context.cancel_future(timer);
+        }
+        if let Some(draining) = &mut self.draining
+            && draining.past_deadline
+            && verdict.result().is_none()
         {
             draining.handed_back += 1;
             verdict = Verdict::Released;
         }
         self.settle(id, verdict, context);
     }
+
+    fn settle(&mut self, id: Id, verdict: Verdict, context: &mut Context<Self>) {
+        self.unsettled += 1;
+        let settled = self.setup.backend.settle(id, verdict);
+        let address = context.address();
+        // This is a task of its own, because an actor polls all of its own futures each time that it wakes.
+        actix::spawn(async move {
+            let _ = settled.await;
+            address.do_send(Settled);
+        });
+    }
+
+    /// Hands back the claimed jobs that have not started.
+    fn release_window(&mut self, context: &mut Context<Self>) {
+        for job in std::mem::take(&mut self.window) {
+            if job.ticket.revoke() {
+                self.settle(job.id, Verdict::Released, context);
+            }
+        }
+    }
+
+    fn advance_drain(&mut self, context: &mut Context<Self>) {
+        self.release_window(context);
+        if !self.running.is_empty() || self.unsettled > 0 || self.claim_under_way {
+            return;
+        }
+        let Some(draining) = &mut self.draining else { return };
+        for reply in draining.replies.drain(..) {
+            let _ = reply.send(draining.handed_back);
+        }
+    }
+
+    fn pass_drain_deadline(&mut self, deadline: Instant, context: &mut Context<Self>) {
+        self.draining.get_or_insert_default().past_deadline = true;
+        for running in self.running.values() {
+            running.context.cancel();
+        }
+        self.run_at(deadline + DRAIN_GRACE, context, |actor, context| {
+            for id in actor.running.keys().copied().collect::<Vec<_>>() {
+                actor.conclude(id, Verdict::Released, context);
+            }
+            actor.advance(context);
+        });
+    }
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Settled;
+impl Handler<Returned> for SchedulerActor {
+    type Result = ();
+
+    fn handle(&mut self, Returned { id, outcome, took }: Returned, context: &mut Context<Self>) {
+        self.processed += 1;
+        let Some(&RunningJob { setbacks, started, .. }) = self.running.get(&id) else { return };
+        let verdict = self.observe(&Attempt { id, setbacks, started, took }, Verdict::of(outcome), context);
+        self.conclude(id, verdict, context);
+        self.advance(context);
+    }
+}
 
 impl Handler<Settled> for SchedulerActor {
     type Result = ();
@@ -238,32 +342,8 @@ impl Handler<Settled> for SchedulerActor {
     fn handle(&mut self, _: Settled, context: &mut Context<Self>) {
         self.unsettled -= 1;
         if self.draining.is_some() {
-            self.advance(context);
+            self.advance_drain(context);
         }
-    }
-}
-
-impl Handler<Returned> for SchedulerActor {
-    type Result = ();
-
-    fn handle(&mut self, Returned { id, verdict, took }: Returned, context: &mut Context<Self>) {
-        self.processed += 1;
-        let Some(&Running { setbacks, started, .. }) = self.running.get(&id) else { return };
-        let was_in_outage = self.throttle.outage().is_some();
-        let verdict =
-            self.throttle.observe(&Attempt { id, setbacks, started, took }, verdict, Instant::now());
-        match (was_in_outage, self.throttle.outage()) {
-            (false, Some(reason)) => {
-                tracing::warn!("the processor is unavailable, so jobs are held back: {}", excerpt(reason));
-            }
-            (true, None) => tracing::info!("the processor is available again"),
-            _ => {}
-        }
-        if self.throttle.outage().is_some() {
-            self.release_window(context);
-        }
-        self.conclude(id, verdict, context);
-        self.advance(context);
     }
 }
 
@@ -279,35 +359,35 @@ impl Handler<Notice> for SchedulerActor {
 }
 
 impl Handler<Drain> for SchedulerActor {
-    type Result = ();
+    type Result = ResponseFuture<Result<usize>>;
 
-    fn handle(&mut self, Drain(deadline, reply): Drain, context: &mut Context<Self>) {
+    fn handle(&mut self, Drain(patience): Drain, context: &mut Context<Self>) -> Self::Result {
+        let (reply, drained) = oneshot::channel();
         self.draining.get_or_insert_default().replies.push(reply);
-        context.run_later(deadline, |actor, context| {
-            actor.draining.get_or_insert_default().past_deadline = true;
-            actor.running.values().for_each(|running| running.cancellation.cancel());
-            context.run_later(DRAIN_GRACE, |actor, context| {
-                for id in actor.running.keys().copied().collect::<Vec<_>>() {
-                    actor.conclude(id, Verdict::Released, context);
-                }
-                actor.advance(context);
-            });
-        });
+        let deadline = self.setup.clock.instant() + patience;
+        self.run_at(deadline, context, move |actor, context| actor.pass_drain_deadline(deadline, context));
         self.advance(context);
+        Box::pin(async { Ok(drained.await?) })
     }
 }
 
-impl Handler<Complete> for SchedulerActor {
-    type Result = Result<Stats>;
+impl Handler<GetStats> for SchedulerActor {
+    type Result = ResponseActFuture<Self, Result<Stats>>;
 
-    fn handle(&mut self, Complete(stats): Complete, _: &mut Context<Self>) -> Self::Result {
-        let (threads, busy, processed) = (self.setup.threads, self.running.len(), self.processed);
-        Ok(Stats {
-            threads,
-            busy,
-            processed,
-            unavailable: self.throttle.outage().map(str::to_owned),
-            ..stats
-        })
+    fn handle(&mut self, _: GetStats, _: &mut Context<Self>) -> Self::Result {
+        let backend = self.setup.backend.clone();
+        let counts = async move { backend.stats().await }.into_actor(self);
+        Box::pin(counts.map(|counts, actor, _| {
+            Ok(Stats {
+                threads: actor.setup.threads,
+                busy: actor.running.len(),
+                processed: actor.processed,
+                unavailable: actor.throttle.outage().map(str::to_owned),
+                ..counts?
+            })
+        }))
     }
 }
+
+#[cfg(test)]
+mod tests;

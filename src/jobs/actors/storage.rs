@@ -1,100 +1,67 @@
-//! The actor that owns a node's job state.
+//! The actor that owns a node's jobs.
 //!
-//! It applies each operation at once, and holds the answer until what that answer rests on is on
-//! stable storage. One fsync answers every operation that arrived during the last one.
+//! It applies each message at once, and holds the answer until what that answer rests on is on stable
+//! storage. One fsync answers every message that arrived during the last one. Its messages are in
+//! `storage_messages.rs`.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix::dev::MessageResponse;
 use actix::prelude::*;
 use futures::TryFutureExt;
 use futures::future::LocalBoxFuture;
-use tokio::sync::oneshot;
 
+use super::answers::{HeldAnswers, Wait, WhenStored};
+use super::storage_messages::{
+    Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
+    Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
+};
 use crate::error::{Error, Result, catch_panic};
-use crate::jobs::backend::attached_twice;
-use crate::jobs::backend::embedded::node_jobs::{Changes, NodeJobs};
+use crate::jobs::backend::embedded::node_jobs::{NodeJobs, Unsynced};
 use crate::jobs::backend::embedded::write_through::{Refusal, write_through};
+use crate::jobs::backend::{Claims, Page, Stats, attached_twice};
+use crate::jobs::clock::Clock;
 use crate::jobs::events::Events;
+use crate::jobs::rules::Verdict;
 use crate::jobs::storage::Storage;
-use crate::model::{Id, JobRecord};
+use crate::model::{Accepted, Id, Job, JobRecord, Status};
 use crate::runtime::blocking;
+use crate::storage::JobStore;
 
-const MIRROR_RETRY: Duration = Duration::from_millis(500);
+const WRITE_THROUGH_RETRY: Duration = Duration::from_millis(500);
 
-/// What an answer waits for.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wait {
-    /// Every change so far. It fails if the next attempt to store them does.
-    Once,
-    /// As `Once`, for an answer that shows jobs. If a job's outcome has to be replaced before it is
-    /// stored, the answer is `Error::RolledBack`, and the caller asks again.
-    Reading,
-    /// As `Reading`, but only for changes to this job.
-    For(Id),
-    /// Its own changes, however many attempts they take.
-    IfChanged,
+/// The actor sends this to itself. It queues behind the messages that have arrived, so they share the sync.
+#[derive(Message)]
+#[rtype(result = "()")]
+struct StartSync;
+
+/// Changes on their way to stable storage, with the answers that wait for them.
+#[derive(Default)]
+struct RunningSync {
+    changes: Unsynced,
+    answers: HeldAnswers,
 }
 
 enum SyncFailure {
-    /// The book's own store has failed.
+    /// The embedded store has failed, which is final.
     Store(Error),
-    Mirror(Refusal),
+    /// A user's storage has refused a job, and may take it later.
+    WriteThrough(Refusal),
 }
 
-type Answer = Box<dyn FnOnce(Result<()>) + Send>;
-type Work = Box<dyn FnOnce(Result<&mut NodeJobs>) -> (Option<Error>, Answer) + Send>;
-
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(crate) struct Operation(Wait, Work);
-
-impl Operation {
-    pub fn new<T: Send + 'static>(
-        wait: Wait,
-        work: impl FnOnce(&mut NodeJobs) -> Result<T> + Send + 'static,
-        reply: oneshot::Sender<Result<T>>,
-    ) -> Self {
-        let work = |book: Result<&mut NodeJobs>| {
-            let run =
-                |book: &mut NodeJobs| work(book).and_then(|value| book.store.boundary().map(|()| value));
-            let panicked = |message| Error::Storage(format!("the job storage panicked: {message}"));
-            let result = book.and_then(|book| catch_panic(|| run(book)).map_err(panicked)?);
-            let error = result.as_ref().err().cloned();
-            (error, Box::new(|stored: Result<()>| drop(reply.send(stored.and(result)))) as Answer)
-        };
-        Self(wait, Box::new(work))
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "Result<()>")]
-pub(crate) struct Attach(pub Arc<Events>);
-
-/// Queued behind the operations that have arrived, so that they join the group.
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Commit;
-
-/// Changes that are stored together, with the answers that wait for them.
-#[derive(Default)]
-struct Group {
-    changes: Changes,
-    answers: Vec<(Wait, Answer)>,
-}
-
-pub(crate) struct StorageActor {
-    book: NodeJobs,
-    /// Where changes are written through to, if the book itself is only in memory.
-    mirror: Option<Arc<dyn Storage<JobRecord>>>,
-    events: Option<Arc<Events>>,
-    /// The answers that wait for the book's own changes.
-    waiting: Vec<(Wait, Answer)>,
-    /// The group on its way to stable storage.
-    syncing: Option<Group>,
-    commit_queued: bool,
-    /// A failed write may have left an operation half done, so nothing is answered after one.
+/// The actor that owns a node's jobs, and decides every race to finish one.
+pub struct StorageActor {
+    jobs: NodeJobs,
+    /// A user's storage, if `jobs` are only in memory and each change is written through.
+    write_through: Option<Arc<dyn Storage<JobRecord>>>,
+    events: Arc<Events>,
+    has_scheduler: bool,
+    /// The answers that wait for the next sync.
+    waiting: HeldAnswers,
+    syncing: Option<RunningSync>,
+    sync_is_queued: bool,
+    /// A failed write may have left a change half made, so nothing is answered after one.
     failure: Option<Error>,
 }
 
@@ -103,219 +70,331 @@ impl Actor for StorageActor {
 }
 
 impl StorageActor {
-    pub fn new(book: NodeJobs, mirror: Option<Arc<dyn Storage<JobRecord>>>) -> Self {
+    /// A storage with no jobs, which keeps them only in memory.
+    pub fn in_memory(clock: Clock) -> Self {
+        Self::new(NodeJobs::new(JobStore::in_memory(), clock), None)
+    }
+
+    pub(crate) fn new(jobs: NodeJobs, write_through: Option<Arc<dyn Storage<JobRecord>>>) -> Self {
         Self {
-            book,
-            mirror,
-            events: None,
-            waiting: Vec::new(),
+            jobs,
+            write_through,
+            events: Arc::default(),
+            has_scheduler: false,
+            waiting: HeldAnswers::default(),
             syncing: None,
-            commit_queued: false,
+            sync_is_queued: false,
             failure: None,
         }
     }
 
-    fn queue_commit(&mut self, context: &mut Context<Self>) {
-        if self.book.changes.count > 0
-            && self.syncing.is_none()
-            && !std::mem::replace(&mut self.commit_queued, true)
-        {
-            context.address().do_send(Commit);
+    /// Does a message's `work`, and holds its answer for the changes that `wait` names.
+    fn apply<T: 'static>(
+        &mut self,
+        wait: Wait,
+        context: &mut Context<Self>,
+        work: impl FnOnce(&mut NodeJobs) -> Result<T>,
+    ) -> WhenStored<T> {
+        let changes_before = self.jobs.unsynced.count;
+        let answer = self.guarded(work);
+        if self.failure.is_some() {
+            return WhenStored::now(answer);
+        }
+        if std::mem::take(&mut self.jobs.available) {
+            self.events.available();
+        }
+        self.queue_sync(context);
+
+        let is_awaited = |changes: &Unsynced| match wait {
+            Wait::Job(id) => changes.touched.contains(&id),
+            _ => changes.count > 0,
+        };
+        if wait == Wait::Own && self.jobs.unsynced.count == changes_before {
+            WhenStored::now(answer)
+        } else if is_awaited(&self.jobs.unsynced) {
+            self.waiting.hold(wait, answer)
+        } else if let Some(sync) = self.syncing.as_mut().filter(|sync| is_awaited(&sync.changes)) {
+            sync.answers.hold(wait, answer)
+        } else {
+            WhenStored::now(answer)
         }
     }
 
-    /// The work that puts the book's changes on stable storage.
-    fn sync(&mut self) -> Result<LocalBoxFuture<'static, Result<(), SyncFailure>>> {
-        self.book.flush()?;
-        let Some(mirror) = self.mirror.clone() else {
-            return Ok(Box::pin(blocking(self.book.store.syncer()).map_err(SyncFailure::Store)));
+    /// Runs `work` as one atomic change. An error of the store, or a panic, ends all use of it.
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut NodeJobs) -> Result<T>) -> Result<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let atomic = || {
+            let value = work(&mut self.jobs)?;
+            self.jobs.store.boundary()?;
+            Ok(value)
         };
-        let records = self.book.changed_records()?;
+        let result = catch_panic(atomic)
+            .unwrap_or_else(|message| Err(Error::Storage(format!("the job storage panicked: {message}"))));
+        if let Err(error @ Error::Storage(_)) = &result {
+            self.fail(error.clone());
+        }
+        result
+    }
+
+    fn queue_sync(&mut self, context: &mut Context<Self>) {
+        if self.jobs.unsynced.count > 0 && self.syncing.is_none() && !self.sync_is_queued {
+            self.sync_is_queued = true;
+            context.address().do_send(StartSync);
+        }
+    }
+
+    /// The work that puts the unsynced changes on stable storage.
+    fn prepare_sync(&mut self) -> Result<LocalBoxFuture<'static, Result<(), SyncFailure>>> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.jobs.flush()?;
+        let Some(storage) = self.write_through.clone() else {
+            return Ok(Box::pin(blocking(self.jobs.store.syncer()).map_err(SyncFailure::Store)));
+        };
+        let records = self.jobs.changed_records()?;
         Ok(Box::pin(async move {
             for record in records {
-                write_through(&*mirror, record).await.map_err(SyncFailure::Mirror)?;
+                write_through(&*storage, record).await.map_err(SyncFailure::WriteThrough)?;
             }
             Ok(())
         }))
     }
 
     fn synced(&mut self, result: Result<(), SyncFailure>, context: &mut Context<Self>) {
-        let Group { changes, answers } = self.syncing.take().unwrap_or_default();
-        match result {
-            Ok(()) => {
-                answers.into_iter().for_each(|(_, answer)| answer(Ok(())));
-                if let Some(events) = &self.events {
-                    changes.failed.iter().for_each(|job| events.log_failure(job));
-                    changes.finished.into_iter().for_each(|id| events.finished(id));
-                    changes.interrupted.into_iter().for_each(|id| events.interrupt(id));
-                }
-                self.queue_commit(context);
-            }
-            Err(SyncFailure::Mirror(refusal)) => {
-                self.waiting.splice(..0, answers);
-                self.book.changes.absorb(changes);
-                if let Err(error) = self.refused(refusal, context) {
-                    self.fail(error);
-                }
-            }
-            Err(SyncFailure::Store(error)) => {
-                self.waiting.extend(answers);
-                self.fail(error);
-            }
+        let RunningSync { changes, mut answers } = self.syncing.take().unwrap_or_default();
+        let Err(failure) = result else {
+            answers.release_all(&Ok(()));
+            self.announce(&changes);
+            return self.queue_sync(context);
+        };
+        self.waiting.put_first(answers);
+        self.jobs.unsynced.absorb(changes);
+        let recovered = match failure {
+            SyncFailure::Store(error) => Err(error),
+            SyncFailure::WriteThrough(refusal) => self.refused(refusal, context),
+        };
+        if let Err(error) = recovered {
+            self.fail(error);
         }
     }
 
-    /// Takes out what a plain storage has refused, if it can, and stores the changes again.
+    fn announce(&self, changes: &Unsynced) {
+        for job in &changes.failed {
+            self.events.log_failure(job);
+        }
+        for id in &changes.finished {
+            self.events.finished(*id);
+        }
+        for id in &changes.interrupted {
+            self.events.interrupt(*id);
+        }
+    }
+
+    /// Takes out what a user's storage has refused, if it can, and stores the changes again.
     fn refused(&mut self, refusal: Refusal, context: &mut Context<Self>) -> Result<()> {
         let Refusal { id, error, of_the_outcome } = refusal;
-        if of_the_outcome && self.book.refuse_outcome(id, &error)? {
-            let shows_jobs = |wait| matches!(wait, Wait::Reading | Wait::For(_));
-            self.answer_where(shows_jobs, &Error::RolledBack);
-            self.queue_commit(context);
+        if of_the_outcome && self.jobs.refuse_outcome(id, &error)? {
+            let shows_jobs = |wait| matches!(wait, Wait::AllShown | Wait::Job(_));
+            self.waiting.release_where(shows_jobs, &Err(Error::RolledBack));
+            self.queue_sync(context);
             return Ok(());
         }
-        tracing::warn!("cannot store jobs, and will try again: {error}");
-        self.answer_where(|wait| wait != Wait::IfChanged, &error);
-        self.commit_queued = true;
-        context.notify_later(Commit, MIRROR_RETRY);
-        self.book.withdraw(id)
-    }
-
-    fn answer_where(&mut self, wanted: impl Fn(Wait) -> bool, error: &Error) {
-        for (_, answer) in self.waiting.extract_if(.., |(wait, _)| wanted(*wait)) {
-            answer(Err(error.clone()));
-        }
+        tracing::warn!(job = %id, %error, "cannot store jobs, and will try again");
+        self.waiting.release_where(|wait| wait != Wait::Own, &Err(error));
+        self.sync_is_queued = true;
+        context.notify_later(StartSync, WRITE_THROUGH_RETRY);
+        self.jobs.withdraw(id)
     }
 
     fn fail(&mut self, error: Error) {
-        let error = self.failure.get_or_insert_with(|| {
-            tracing::error!("{error}");
-            error
-        });
-        self.waiting.drain(..).for_each(|(_, answer)| answer(Err(error.clone())));
-        self.events.iter().for_each(|events| events.wake_all());
+        if self.failure.is_none() {
+            tracing::error!(%error, "the job storage has failed");
+        }
+        let failure = self.failure.get_or_insert(error).clone();
+        self.waiting.release_all(&Err(failure));
+        self.events.wake_all();
     }
 }
 
-impl Handler<Operation> for StorageActor {
+impl Handler<StartSync> for StorageActor {
     type Result = ();
 
-    fn handle(&mut self, Operation(wait, work): Operation, context: &mut Context<Self>) {
-        let before = self.book.changes.count;
-        let (error, answer) = work(self.failure.clone().map_or(Ok(&mut self.book), Err));
-        if let Some(error @ Error::Storage(_)) = error {
-            answer(Ok(()));
-            return self.fail(error);
-        }
-        if std::mem::take(&mut self.book.available) {
-            self.events.iter().for_each(|events| events.available());
-        }
-        let concerns =
-            |touched: &HashSet<Id>| if let Wait::For(id) = wait { touched.contains(&id) } else { true };
-        match &mut self.syncing {
-            _ if wait == Wait::IfChanged && self.book.changes.count == before => answer(Ok(())),
-            _ if self.book.changes.count > 0 && concerns(&self.book.changes.touched) => {
-                self.waiting.push((wait, answer))
-            }
-            Some(group) if concerns(&group.changes.touched) => group.answers.push((wait, answer)),
-            _ => answer(Ok(())),
-        }
-        self.queue_commit(context);
+    fn handle(&mut self, _: StartSync, context: &mut Context<Self>) {
+        self.sync_is_queued = false;
+        let sync = match self.prepare_sync() {
+            Ok(sync) => sync,
+            Err(error) => return self.fail(error),
+        };
+        let changes = std::mem::take(&mut self.jobs.unsynced);
+        self.syncing = Some(RunningSync { changes, answers: std::mem::take(&mut self.waiting) });
+        context.spawn(sync.into_actor(self).map(|result, actor, context| actor.synced(result, context)));
     }
 }
 
-impl Handler<Commit> for StorageActor {
+impl<M: Message + 'static> Handler<Unskippable<M>> for StorageActor
+where
+    Self: Handler<M> + Actor<Context = Context<Self>>,
+{
     type Result = ();
 
-    fn handle(&mut self, _: Commit, context: &mut Context<Self>) {
-        self.commit_queued = false;
-        match self.failure.clone().map_or_else(|| self.sync(), Err) {
-            Err(error) => self.fail(error),
-            Ok(sync) => {
-                self.syncing = Some(Group {
-                    changes: std::mem::take(&mut self.book.changes),
-                    answers: std::mem::take(&mut self.waiting),
-                });
-                context
-                    .spawn(sync.into_actor(self).map(|result, actor, context| actor.synced(result, context)));
-            }
-        }
+    fn handle(&mut self, Unskippable(message, reply): Unskippable<M>, context: &mut Context<Self>) {
+        let response = <Self as Handler<M>>::handle(self, message, context);
+        response.handle(context, Some(reply));
     }
 }
 
 impl Handler<Attach> for StorageActor {
-    type Result = Result<()>;
+    type Result = WhenStored<()>;
 
-    fn handle(&mut self, Attach(events): Attach, _: &mut Context<Self>) -> Result<()> {
-        if self.events.is_some() {
-            return Err(attached_twice());
+    fn handle(&mut self, Attach { policy, events }: Attach, context: &mut Context<Self>) -> Self::Result {
+        if self.has_scheduler {
+            return WhenStored::now(Err(attached_twice()));
         }
-        self.events = Some(events);
-        Ok(())
+        self.has_scheduler = true;
+        for subscriber in self.events.take_subscribers() {
+            events.subscribe(subscriber);
+        }
+        self.events = events;
+        self.apply(Wait::All, context, |jobs| jobs.recover(policy))
+    }
+}
+
+impl Handler<SubscribeToFinished> for StorageActor {
+    type Result = ();
+
+    fn handle(&mut self, SubscribeToFinished(subscriber): SubscribeToFinished, _: &mut Context<Self>) {
+        self.events.subscribe(subscriber);
+    }
+}
+
+impl Handler<Submit> for StorageActor {
+    type Result = WhenStored<Accepted>;
+
+    fn handle(&mut self, Submit { mut new, prepared }: Submit, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::All, context, |jobs| {
+            if !prepared {
+                new.job.check()?;
+                new.job.id = Id::now_v7();
+            }
+            jobs.submit(new)
+        })
+    }
+}
+
+impl Handler<Claim> for StorageActor {
+    type Result = WhenStored<Claims>;
+
+    fn handle(&mut self, Claim(demand): Claim, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Own, context, |jobs| jobs.claim(demand))
+    }
+}
+
+impl Handler<Settle> for StorageActor {
+    type Result = WhenStored<()>;
+
+    fn handle(&mut self, Settle(id, verdict): Settle, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Own, context, |jobs| jobs.settle(id, &verdict))
+    }
+}
+
+impl Handler<Cancel> for StorageActor {
+    type Result = WhenStored<Option<Job>>;
+
+    fn handle(&mut self, Cancel(id): Cancel, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::AllShown, context, |jobs| jobs.end(id, &Verdict::Cancelled))
+    }
+}
+
+impl Handler<TimeOut> for StorageActor {
+    type Result = WhenStored<Option<Job>>;
+
+    fn handle(&mut self, TimeOut(id, error): TimeOut, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::AllShown, context, |jobs| jobs.end(id, &Verdict::Failed(error)))
+    }
+}
+
+impl Handler<Put> for StorageActor {
+    type Result = WhenStored<bool>;
+
+    fn handle(&mut self, Put { record, replace }: Put, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::All, context, |jobs| jobs.put(record, replace))
+    }
+}
+
+impl Handler<SetPaused> for StorageActor {
+    type Result = WhenStored<()>;
+
+    fn handle(&mut self, SetPaused(paused): SetPaused, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::All, context, |jobs| jobs.set_paused(paused))
+    }
+}
+
+impl Handler<Expire> for StorageActor {
+    type Result = WhenStored<bool>;
+
+    fn handle(&mut self, Expire(retention): Expire, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Own, context, |jobs| jobs.expire(retention))
+    }
+}
+
+impl Handler<GetJob> for StorageActor {
+    type Result = WhenStored<Option<Job>>;
+
+    fn handle(&mut self, GetJob(id): GetJob, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Job(id), context, |jobs| jobs.job(id))
+    }
+}
+
+impl Handler<GetStatus> for StorageActor {
+    type Result = WhenStored<Option<Status>>;
+
+    fn handle(&mut self, GetStatus(id): GetStatus, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Job(id), context, |jobs| jobs.status(id))
+    }
+}
+
+impl Handler<GetRecord> for StorageActor {
+    type Result = WhenStored<Option<JobRecord>>;
+
+    fn handle(&mut self, GetRecord(id): GetRecord, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::Job(id), context, |jobs| jobs.record(id))
+    }
+}
+
+impl Handler<GetLatest> for StorageActor {
+    type Result = WhenStored<Option<Job>>;
+
+    fn handle(&mut self, GetLatest(key): GetLatest, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::AllShown, context, |jobs| jobs.latest(&key))
+    }
+}
+
+impl Handler<ListJobs> for StorageActor {
+    type Result = WhenStored<Page>;
+
+    fn handle(&mut self, message: ListJobs, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::AllShown, context, |jobs| jobs.list(&message.filter, message.before, message.limit))
+    }
+}
+
+impl Handler<CountJobs> for StorageActor {
+    type Result = WhenStored<Stats>;
+
+    fn handle(&mut self, _: CountJobs, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::AllShown, context, |jobs| jobs.stats())
+    }
+}
+
+impl Handler<CheckSpace> for StorageActor {
+    type Result = WhenStored<()>;
+
+    fn handle(&mut self, _: CheckSpace, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::All, context, |jobs| jobs.store.check_space())
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-
-    use futures::FutureExt;
-    use parking_lot::Mutex;
-
-    use super::*;
-    use crate::jobs::backend::embedded::EmbeddedBackend;
-    use crate::jobs::backend::{Backend, Demand};
-    use crate::jobs::rules::Verdict;
-    use crate::model::{JobState, NewJob};
-    use crate::storage::{Faulty, JobStore};
-
-    /// A backend each of whose syncs announces itself, and then waits to be told how it ends.
-    async fn gated() -> (EmbeddedBackend, mpsc::Receiver<()>, mpsc::Sender<Result<()>>) {
-        let ((begin, begun), (end, ending)) = (mpsc::channel(), mpsc::channel());
-        let ending = Mutex::new(ending);
-        let kv = Faulty::new(move |operation, _| match operation {
-            "sync" => begin.send(()).ok().and_then(|()| ending.lock().recv().ok()).unwrap_or(Ok(())),
-            _ => Ok(()),
-        });
-        (
-            EmbeddedBackend::start(|| Ok(StorageActor::new(NodeJobs::new(JobStore::open(kv)?), None)))
-                .await
-                .unwrap(),
-            begun,
-            end,
-        )
-    }
-
-    fn new_job() -> NewJob {
-        NewJob { job: crate::model::Job { id: Id::now_v7(), ..Default::default() }, ..NewJob::new("") }
-    }
-
-    #[actix::test]
-    async fn one_sync_answers_all_that_arrived_during_the_last() {
-        let (backend, begun, end) = gated().await;
-        let mut first = backend.submit(new_job());
-        begun.recv().unwrap();
-        let others: Vec<_> = (0..50).map(|_| backend.submit(new_job())).collect();
-        assert_eq!(backend.job(Id::nil(), false).await, Ok(None));
-        assert!((&mut first).now_or_never().is_none());
-        end.send(Ok(())).and_then(|()| end.send(Ok(()))).unwrap();
-        futures::future::try_join_all(others).await.unwrap();
-        assert_eq!(begun.try_iter().count(), 1);
-    }
-
-    #[actix::test]
-    async fn nobody_sees_a_final_status_whose_sync_fails() {
-        let (backend, begun, end) = gated().await;
-        end.send(Ok(())).and_then(|()| end.send(Ok(()))).unwrap();
-        let id = backend.submit(new_job()).await.unwrap().id;
-        backend.claim(Demand { now: 1, ..Demand::default() }).await.unwrap().jobs[0].ticket.start();
-        assert_eq!(backend.job(id, false).await.unwrap().unwrap().0.status, JobState::Running);
-        drop(backend.settle(id, Verdict::Failed("bad".into())));
-        begun.iter().nth(2);
-        let mut status = backend.job(id, false);
-        assert!((&mut status).now_or_never().is_none());
-        end.send(Err(Error::Storage("disk".into()))).unwrap();
-        assert_eq!(status.await, Err(Error::Storage("disk".into())));
-        assert!(backend.submit(new_job()).await.is_err());
-    }
-}
+mod tests;

@@ -2,92 +2,133 @@
 //! them, which is what bounds the live calls. A panic is caught, so the pool never shrinks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use actix::prelude::*;
 use bytes::Bytes;
 
 use crate::error::catch_panic;
+use crate::jobs::clock::Clock;
 use crate::jobs::processor::{JobContext, ProcessError, Processor};
-use crate::jobs::rules::Verdict;
 use crate::model::Id;
 
-/// The answer goes to a recipient, because dropping a `send` would skip the job.
-#[derive(Message)]
+/// Runs one attempt of a job, and sends [`Returned`] to a recipient.
+///
+/// The outcome is not the message's own answer, because actix skips a message whose sender has left.
+#[derive(Debug, Message)]
 #[rtype(result = "()")]
-pub(crate) struct Run {
-    pub payload: Bytes,
-    pub context: JobContext,
-    pub reply: Recipient<Returned>,
+pub struct Run {
+    payload: Bytes,
+    context: JobContext,
+    reply: Recipient<Returned>,
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(crate) struct Returned {
-    pub id: Id,
-    pub verdict: Verdict,
-    pub took: Duration,
+impl Run {
+    /// An attempt whose outcome goes to `reply`.
+    pub fn new(payload: impl Into<Bytes>, context: JobContext, reply: Recipient<Returned>) -> Self {
+        Self { payload: payload.into(), context, reply }
+    }
+
+    /// The processor's input.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The job's id, its attempt, and whether it has been cancelled.
+    pub fn context(&self) -> &JobContext {
+        &self.context
+    }
+
+    /// Ends the attempt, as a worker does after `took`. It is for a test that stands in for the workers.
+    pub fn finish(self, outcome: Result<Vec<u8>, ProcessError>, took: Duration) {
+        let outcome = match outcome {
+            Ok(result) if result.len() > self.context.max_result_bytes => {
+                Err(self.context.result_too_large())
+            }
+            outcome => outcome.map(Bytes::from),
+        };
+        self.reply.do_send(Returned { id: self.context.id, outcome, took });
+    }
 }
 
-pub(crate) struct ProcessorWorker(pub Arc<dyn Processor>);
+/// Says that the processor has returned, and so that its worker is free.
+#[derive(Debug, Message)]
+#[rtype(result = "()")]
+pub struct Returned {
+    pub(super) id: Id,
+    pub(super) outcome: Result<Bytes, ProcessError>,
+    pub(super) took: Duration,
+}
+
+impl Returned {
+    /// The job.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// The result, or why there is none. A panic and a result over the limit are final errors.
+    pub fn outcome(&self) -> Result<&[u8], &ProcessError> {
+        self.outcome.as_deref()
+    }
+
+    /// How long the processor took.
+    pub fn took(&self) -> Duration {
+        self.took
+    }
+}
+
+/// The actor that calls the processor. Start it in a `SyncArbiter`, with a clone for each thread.
+#[derive(Clone)]
+pub struct ProcessorWorker {
+    processor: Arc<dyn Processor>,
+    clock: Clock,
+}
 
 impl Actor for ProcessorWorker {
     type Context = SyncContext<Self>;
 }
 
+impl ProcessorWorker {
+    /// A worker that times `processor` by `clock`.
+    pub fn new(processor: impl Processor, clock: Clock) -> Self {
+        Self { processor: Arc::new(processor), clock }
+    }
+}
+
 impl Handler<Run> for ProcessorWorker {
     type Result = ();
 
-    fn handle(&mut self, Run { payload, context, reply }: Run, _: &mut SyncContext<Self>) {
-        let started = Instant::now();
-        let verdict = match catch_panic(|| self.0.process(&payload, &context)) {
-            Ok(Ok(result)) if result.len() > context.max_result_bytes => context.result_too_large().0,
-            Ok(Ok(result)) => Verdict::Succeeded(result.into()),
-            Ok(Err(ProcessError(verdict))) => verdict,
-            Err(message) => Verdict::Failed(format!("the processor panicked: {message}")),
-        };
-        reply.do_send(Returned { id: context.id, verdict, took: started.elapsed() });
+    fn handle(&mut self, run: Run, _: &mut SyncContext<Self>) {
+        let _span =
+            tracing::info_span!("attempt", job = %run.context.id, attempt = run.context.attempt).entered();
+        let started = self.clock.instant();
+        let outcome = catch_panic(|| self.processor.process(&run.payload, &run.context))
+            .unwrap_or_else(|message| Err(format!("the processor panicked: {message}").into()));
+        let took = self.clock.instant() - started;
+        tracing::debug!(?took, succeeded = outcome.is_ok(), "the processor has returned");
+        run.finish(outcome, took);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::mpsc;
-
     use super::*;
-
-    struct Probe(mpsc::UnboundedSender<Verdict>);
-
-    impl Actor for Probe {
-        type Context = Context<Self>;
-    }
-
-    impl Handler<Returned> for Probe {
-        type Result = ();
-
-        fn handle(&mut self, returned: Returned, _: &mut Context<Self>) {
-            self.0.send(returned.verdict).unwrap();
-        }
-    }
+    use crate::probe::probe;
 
     #[actix::test]
     async fn one_worker_outlives_a_panic_and_bounds_results() {
         let processor = |payload: &[u8]| {
             if payload.is_empty() { panic!("boom") } else { Ok::<_, String>(payload.to_vec()) }
         };
-        let worker = SyncArbiter::start(1, move || ProcessorWorker(Arc::new(processor)));
-        let (sender, mut verdicts) = mpsc::unbounded_channel();
-        let reply = Probe(sender).start().recipient();
-        for (payload, expected) in [("", "panicked: boom"), ("long", "max-result-size"), ("ok", "Succeeded")]
-        {
-            let context = JobContext {
-                id: Id::nil(),
-                attempt: 1,
-                cancellation: Default::default(),
-                max_result_bytes: 3,
-            };
-            worker.do_send(Run { payload: payload.into(), context, reply: reply.clone() });
-            assert!(format!("{:?}", verdicts.recv().await).contains(expected));
+        let worker = SyncArbiter::start(1, move || ProcessorWorker::new(processor, Clock::default()));
+        let (reply, mut returned) = probe::<Returned>();
+        for (payload, expected) in [("", "panicked: boom"), ("long", "max-result-size"), ("ok", "Ok(")] {
+            worker.do_send(Run::new(
+                payload,
+                JobContext::new(Id::nil()).with_max_result_bytes(3),
+                reply.clone(),
+            ));
+            assert!(format!("{:?}", returned.recv().await.unwrap().outcome).contains(expected));
         }
     }
 }

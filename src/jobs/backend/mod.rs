@@ -1,8 +1,9 @@
-//! The atomic operations that a scheduler needs of its storage, beyond the three of [`Storage`].
+//! What a scheduler needs of its storage: one interface, with two implementations.
 //!
-//! [`Storage`]: super::Storage
+//! `embedded` is for one node, on sled or in front of a user's [`Storage`](super::Storage). `postgres` is
+//! for many. Both leave every decision to `rules`, and only make its outcome atomic and durable.
 
-pub(crate) mod bulk;
+mod bulk;
 pub(crate) mod embedded;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
@@ -15,11 +16,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
+pub(crate) use self::bulk::MAX_PAGE;
 use crate::error::{Error, Result};
-use crate::jobs::clock;
 use crate::jobs::events::Events;
 use crate::jobs::rules::{Policy, Verdict};
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob};
+use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 
 /// Jobs, newest first.
 #[derive(Clone, Debug, Default)]
@@ -74,8 +75,9 @@ impl Ticket {
     const UNUSED: u64 = 0;
     const REVOKED: u64 = 1;
 
-    pub fn start(&self) -> bool {
-        self.decide(clock::now().max(Self::REVOKED + 1))
+    /// Whether the job may start. The ticket then holds `now`, in milliseconds since 1970.
+    pub fn start(&self, now: u64) -> bool {
+        self.decide(now.max(Self::REVOKED + 1))
     }
 
     /// Whoever wins this must see to it that the job is handed back.
@@ -98,7 +100,7 @@ impl Ticket {
 
 /// A job that is reserved for this scheduler, on stable storage.
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct ClaimedJob {
     pub id: Id,
     pub payload: Bytes,
     pub attempt: u32,
@@ -124,7 +126,7 @@ pub(crate) const PROBE_WINDOW: usize = 512;
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
     /// In the order in which to start them.
-    pub jobs: Vec<Claim>,
+    pub jobs: Vec<ClaimedJob>,
     /// When a held-back job comes due.
     pub next_due: Option<Duration>,
 }
@@ -145,11 +147,15 @@ pub(crate) trait Backend: Send + Sync {
     /// Ends a claim. It fails only if the backend has failed for good.
     fn settle(&self, id: Id, verdict: Verdict) -> Pending<()>;
 
-    /// Finishes a job from outside. A claim on it, and so on its key, lasts until it is settled.
-    fn end(&self, id: Id, verdict: Verdict) -> Pending<Option<Job>>;
+    /// Cancels a job. A claim on it, and so on its key, lasts until it is settled.
+    fn cancel(&self, id: Id) -> Pending<Option<Job>>;
 
-    /// The job, and its result if that is `wanted`.
-    async fn job(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>>;
+    /// Fails a job that this scheduler has claimed, with `error`. The claim lasts until it is settled.
+    fn time_out(&self, id: Id, error: String);
+
+    async fn job(&self, id: Id) -> Result<Option<Job>>;
+
+    async fn status(&self, id: Id) -> Result<Option<Status>>;
 
     async fn record(&self, id: Id) -> Result<Option<JobRecord>>;
 

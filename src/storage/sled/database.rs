@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::durable::DurableLog;
-use super::recovery::{Recovered, SYNCS_KEY, recover};
-use super::syncs_file::SyncsFile;
+use super::recovery::{Recovered, recover};
+use super::syncs_file::{SYNCS_KEY, SyncsFile};
 use crate::error::{Error, Result, catch_panic};
 use crate::failpoint;
 use crate::storage::directory::{self, Directory, Role, io_error};
@@ -30,10 +30,10 @@ impl Default for DatabaseOptions {
     }
 }
 
-pub(crate) struct Database {
+pub(crate) struct SledDatabase {
     db: sled::Db,
     /// After `db`, so that it is dropped after it.
-    log: Log,
+    log: SyncedLog,
     syncs: Mutex<u64>,
     /// sled rolls nothing back after an error, so the first one ends all use.
     failure: OnceLock<Error>,
@@ -41,13 +41,13 @@ pub(crate) struct Database {
     directory: Directory,
 }
 
-struct Log {
+struct SyncedLog {
     file: File,
     durable: DurableLog,
     syncs_file: SyncsFile,
 }
 
-impl Drop for Log {
+impl Drop for SyncedLog {
     /// sled's background threads can still shorten the file, until they give up its lock.
     fn drop(&mut self) {
         const PATIENCE: Duration = Duration::from_millis(200);
@@ -62,7 +62,7 @@ impl Drop for Log {
     }
 }
 
-impl Database {
+impl SledDatabase {
     pub fn open(path: &Path, options: &DatabaseOptions) -> Result<Self> {
         let mut directory = Directory::open(path, &options.role)?;
         check_space(path, options.min_free_bytes.min(MIN_FREE_TO_OPEN))?;
@@ -71,10 +71,8 @@ impl Database {
                 Err(error) if options.role != Role::OnlyCopy && directory.initialised => {
                     let message = error.to_string();
                     // Without the advice, which is for the only copy.
-                    tracing::warn!(
-                        "rebuilding the cache: {}",
-                        message.split("; ").next().unwrap_or_default()
-                    );
+                    let damage = message.split("; ").next().unwrap_or_default();
+                    tracing::warn!(damage, "rebuilding the cache");
                     directory.discard()?;
                     recover(&directory, options.cache_bytes)?
                 }
@@ -82,7 +80,7 @@ impl Database {
             };
         let database = Self {
             db,
-            log: Log { file: log, durable, syncs_file },
+            log: SyncedLog { file: log, durable, syncs_file },
             syncs: Mutex::new(syncs),
             failure: OnceLock::new(),
             min_free_bytes: options.min_free_bytes,
@@ -151,7 +149,7 @@ fn injected(name: &str) -> io::Result<()> {
     if failpoint::hit(name) { Err(io::Error::other("injected fault")) } else { Ok(()) }
 }
 
-impl Kv for Database {
+impl Kv for SledDatabase {
     fn get(&self, key: &[u8]) -> Result<Option<Value>> {
         self.guarded(|| self.db.get(key))
     }
@@ -207,8 +205,8 @@ mod tests {
 
     use super::*;
 
-    fn open(path: &Path, role: Role) -> Result<Database> {
-        Database::open(path, &DatabaseOptions { role, ..Default::default() })
+    fn open(path: &Path, role: Role) -> Result<SledDatabase> {
+        SledDatabase::open(path, &DatabaseOptions { role, ..Default::default() })
     }
 
     fn filled(role: Role) -> tempfile::TempDir {

@@ -10,12 +10,10 @@ use std::time::{Duration, Instant};
 
 use super::audit;
 use super::durable::DurableLog;
-use super::syncs_file::{Known, SyncsFile};
+use super::syncs_file::{Expected, SYNCS_KEY, SyncsFile};
 use crate::error::{Error, Result, catch_panic};
 use crate::storage::directory::{Directory, Role, io_error, remove_files};
 
-/// Each sync is counted under this key, and afterwards in the file `SYNCS`.
-pub(super) const SYNCS_KEY: &[u8] = b"\0syncs";
 /// An operator makes this file to have a damaged database opened once, with whatever is left in it.
 const SALVAGE: &str = "SALVAGE";
 /// Once this subdirectory exists, it holds the database, and the files beside it are never touched.
@@ -60,7 +58,7 @@ pub(super) fn recover(directory: &Directory, cache_bytes: u64) -> Result<Recover
 
 impl Recovery<'_> {
     fn set_up(&self, files: &Path) -> Result<Recovered> {
-        if Known::read(files).syncs > 1 {
+        if Expected::read(files).syncs > 1 {
             return Err(self.directory.damaged("its FORMAT file is missing"));
         }
         // A kill during the very first start can leave half of sled's settings file.
@@ -73,7 +71,7 @@ impl Recovery<'_> {
 
     fn reopen(&self, files: &Path) -> Result<Recovered> {
         let failed = |error| self.failed(&error);
-        let known = Known::read(files);
+        let known = Expected::read(files);
         let length = files.join("db").metadata().map_err(failed)?.len();
         if length < known.length {
             return Err(self.incomplete(format!("its db file has {length} of its {} bytes", known.length)));

@@ -8,17 +8,19 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+/// Each sync is counted under this key inside sled, and afterwards in the file.
+pub(super) const SYNCS_KEY: &[u8] = b"\0syncs";
 const NAME: &str = "SYNCS";
 const LENGTH_AT: u64 = size_of::<u64>() as u64;
 
 /// Each is 0 if it is not known.
 #[derive(Default)]
-pub(super) struct Known {
+pub(super) struct Expected {
     pub syncs: u64,
     pub length: u64,
 }
 
-impl Known {
+impl Expected {
     pub fn read(directory: &Path) -> Self {
         let bytes = fs::read(directory.join(NAME)).unwrap_or_default();
         let mut numbers = bytes.as_chunks().0.iter().map(|number| u64::from_be_bytes(*number));

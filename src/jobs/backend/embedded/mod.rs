@@ -1,148 +1,160 @@
-//! The backend of a single node: on sled, or in memory in front of a plain [`Storage`].
+//! The backend of a single node: on sled, or in memory in front of a user's [`Storage`].
+//!
+//! Each call is one message to the node's `StorageActor`.
 
 pub(crate) mod node_jobs;
 mod queries;
+mod reservations;
 mod sled_jobs;
 pub(crate) mod write_through;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Addr;
+use actix::{Addr, Handler, Message};
 use async_trait::async_trait;
-use bytes::Bytes;
 pub use sled_jobs::{SledJobs, SledJobsBuilder};
 use tokio::sync::oneshot;
 
 use self::node_jobs::NodeJobs;
+use super::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::error::{Error, Result};
-use crate::jobs::actors::storage::{Attach, Operation, StorageActor, Wait};
-use crate::jobs::backend::{Backend, Claims, Demand, Page, Pending, Stats};
+use crate::jobs::actors::storage::StorageActor;
+use crate::jobs::actors::storage_messages::{
+    Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
+    Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
+};
 use crate::jobs::events::Events;
 use crate::jobs::rules::{Policy, Verdict};
 use crate::jobs::storage::Storage;
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob};
+use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 use crate::runtime::{Runtime, start_ordered};
-use crate::storage::JobStore;
 
 pub(crate) struct EmbeddedBackend {
-    runtime: Runtime,
     actor: Addr<StorageActor>,
+    /// The actor's own thread, unless it runs in a user's system.
+    runtime: Option<Runtime>,
 }
 
 impl EmbeddedBackend {
-    pub(crate) async fn start(open: impl FnOnce() -> Result<StorageActor> + Send + 'static) -> Result<Self> {
+    pub fn of(actor: Addr<StorageActor>) -> Self {
+        Self { actor, runtime: None }
+    }
+
+    /// Runs `open`, and then its actor, on a new thread.
+    async fn start(open: impl FnOnce() -> Result<StorageActor> + Send + 'static) -> Result<Self> {
         let (runtime, actor) = Runtime::start("job-storage", async |_| open().map(start_ordered)).await?;
-        Ok(Self { runtime, actor })
+        Ok(Self { actor, runtime: Some(runtime) })
     }
 
     /// Loads every job of `storage`, and writes each change through to it.
-    pub async fn mirroring(storage: Arc<dyn Storage<JobRecord>>) -> Result<Self> {
+    pub async fn in_front_of(storage: Arc<dyn Storage<JobRecord>>) -> Result<Self> {
         let mut records = Vec::new();
         for id in storage.find_ids(&[]).await? {
-            records.extend(
-                storage.get(id).await?.map(|record| JobRecord { job: Job { id, ..record.job }, ..record }),
-            );
-        }
-        Self::start(|| {
-            Ok(StorageActor::new(NodeJobs::loaded(JobStore::in_memory()?, records)?, Some(storage)))
-        })
-        .await
-    }
-
-    fn run<T: Send + 'static>(
-        &self,
-        wait: Wait,
-        work: impl FnOnce(&mut NodeJobs) -> Result<T> + Send + 'static,
-    ) -> Pending<T> {
-        send(&self.actor, wait, work)
-    }
-
-    /// As `run`, for work that is safe to repeat, and whose answer shows jobs.
-    fn read<T: Send + 'static>(
-        &self,
-        wait: Wait,
-        work: impl FnOnce(&mut NodeJobs) -> Result<T> + Clone + Send + 'static,
-    ) -> Pending<T> {
-        let (actor, mut answer) = (self.actor.clone(), self.run(wait, work.clone()));
-        Box::pin(async move {
-            loop {
-                match answer.await {
-                    Err(Error::RolledBack) => answer = send(&actor, wait, work.clone()),
-                    result => return result,
-                }
+            if let Some(mut record) = storage.get(id).await? {
+                record.job.id = id;
+                records.push(record);
             }
-        })
+        }
+        Self::start(|| Ok(StorageActor::new(NodeJobs::loaded(records)?, Some(storage)))).await
     }
 }
 
-fn send<T: Send + 'static>(
-    actor: &Addr<StorageActor>,
-    wait: Wait,
-    work: impl FnOnce(&mut NodeJobs) -> Result<T> + Send + 'static,
-) -> Pending<T> {
+/// Sends `message` at once. The future only waits for the answer.
+fn send<M, T>(actor: &Addr<StorageActor>, message: M) -> Pending<T>
+where
+    M: Message<Result = Result<T>> + Send + 'static,
+    T: Send + 'static,
+    StorageActor: Handler<Unskippable<M>> + actix::Actor<Context = actix::Context<StorageActor>>,
+{
     let (reply, answer) = oneshot::channel();
-    actor.do_send(Operation::new(wait, work, reply));
+    actor.do_send(Unskippable(message, reply));
     Box::pin(async { answer.await? })
+}
+
+/// As `send`, for a message whose answer shows jobs. It asks again if what it would show was never stored.
+fn ask<M, T>(actor: &Addr<StorageActor>, message: M) -> Pending<T>
+where
+    M: Message<Result = Result<T>> + Clone + Send + 'static,
+    T: Send + 'static,
+    StorageActor: Handler<Unskippable<M>> + actix::Actor<Context = actix::Context<StorageActor>>,
+{
+    let mut answer = send(actor, message.clone());
+    let actor = actor.clone();
+    Box::pin(async move {
+        loop {
+            match answer.await {
+                Err(Error::RolledBack) => answer = send(&actor, message.clone()),
+                result => return result,
+            }
+        }
+    })
 }
 
 #[async_trait]
 impl Backend for EmbeddedBackend {
     async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()> {
-        self.actor.send(Attach(events)).await??;
-        self.run(Wait::Once, move |book| book.recover(policy)).await
+        send(&self.actor, Attach { policy, events }).await
     }
 
     fn submit(&self, new: NewJob) -> Pending<Accepted> {
-        self.run(Wait::Once, |book| book.submit(new))
+        send(&self.actor, Submit { new, prepared: true })
     }
 
     fn claim(&self, demand: Demand) -> Pending<Claims> {
-        self.run(Wait::IfChanged, move |book| book.claim(demand))
+        send(&self.actor, Claim(demand))
     }
 
     fn settle(&self, id: Id, verdict: Verdict) -> Pending<()> {
-        self.run(Wait::IfChanged, move |book| book.settle(id, &verdict))
+        send(&self.actor, Settle(id, verdict))
     }
 
-    fn end(&self, id: Id, verdict: Verdict) -> Pending<Option<Job>> {
-        self.read(Wait::Reading, move |book| book.end(id, &verdict))
+    fn cancel(&self, id: Id) -> Pending<Option<Job>> {
+        ask(&self.actor, Cancel(id))
     }
 
-    async fn job(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>> {
-        self.read(Wait::For(id), move |book| book.job_and_result(id, wanted)).await
+    fn time_out(&self, id: Id, error: String) {
+        self.actor.do_send(TimeOut(id, error));
+    }
+
+    async fn job(&self, id: Id) -> Result<Option<Job>> {
+        ask(&self.actor, GetJob(id)).await
+    }
+
+    async fn status(&self, id: Id) -> Result<Option<Status>> {
+        ask(&self.actor, GetStatus(id)).await
     }
 
     async fn record(&self, id: Id) -> Result<Option<JobRecord>> {
-        self.read(Wait::For(id), move |book| book.record(id)).await
+        ask(&self.actor, GetRecord(id)).await
     }
 
     async fn latest(&self, key: String) -> Result<Option<Job>> {
-        self.read(Wait::Reading, move |book| book.latest(&key)).await
+        ask(&self.actor, GetLatest(key)).await
     }
 
     async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page> {
-        self.read(Wait::Reading, move |book| book.list(&filter, before, limit)).await
+        ask(&self.actor, ListJobs { filter, before, limit }).await
     }
 
     async fn stats(&self) -> Result<Stats> {
-        self.read(Wait::Reading, |book| book.stats()).await
+        ask(&self.actor, CountJobs).await
     }
 
     async fn set_paused(&self, paused: bool) -> Result<()> {
-        self.run(Wait::Once, move |book| book.set_paused(paused)).await
+        send(&self.actor, SetPaused(paused)).await
     }
 
     async fn expire(&self, retention: Duration) -> Result<bool> {
-        self.run(Wait::IfChanged, move |book| book.expire(retention)).await
+        send(&self.actor, Expire(retention)).await
     }
 
     fn put(&self, record: JobRecord, replace: bool) -> Pending<bool> {
-        self.run(Wait::Once, move |book| book.put(record, replace))
+        send(&self.actor, Put { record, replace })
     }
 
     async fn health(&self) -> Result<()> {
-        self.run(Wait::Once, |book| book.store.check_space()).await
+        send(&self.actor, CheckSpace).await
     }
 
     fn is_shared(&self) -> bool {
@@ -150,6 +162,8 @@ impl Backend for EmbeddedBackend {
     }
 
     async fn close(&self) {
-        self.runtime.stop().await;
+        if let Some(runtime) = &self.runtime {
+            runtime.stop().await;
+        }
     }
 }

@@ -2,27 +2,46 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::node_jobs::NodeJobs;
+use super::reservations::Reservation;
 use crate::error::Result;
 use crate::jobs::backend::{Page, Stats};
-use crate::jobs::clock;
-use crate::model::{Filter, Id, Job, JobRecord, JobState};
+use crate::model::{Filter, Id, Job, JobRecord, JobState, Status};
 use crate::storage::Index;
 
-/// Jobs that one operation looks at for a list, at the least.
+/// How many jobs one step of a list looks at, at the least, if it has to test each of them.
 const SCAN: usize = 256;
 
+/// The criteria of a filter that an index can serve.
+#[derive(Default)]
+struct Indexed<'a> {
+    status: Option<&'a str>,
+    label: Option<(&'a str, &'a str)>,
+}
+
+impl<'a> Indexed<'a> {
+    fn of(filter: &'a Filter<Job>) -> Self {
+        let mut indexed = Self::default();
+        for (criterion, _) in filter.criteria().filter(|(criterion, _)| criterion.operator() == "=") {
+            if criterion.key() == "status" {
+                indexed.status.get_or_insert(criterion.value());
+            } else if let Some(name) = criterion.key().strip_prefix("label.") {
+                indexed.label.get_or_insert((name, criterion.value()));
+            }
+        }
+        indexed
+    }
+}
+
 impl NodeJobs {
-    fn job(&self, id: Id) -> Result<Option<Job>> {
+    pub fn job(&self, id: Id) -> Result<Option<Job>> {
         Ok(self.store.job(id)?.map(|job| self.view(job)))
     }
 
-    pub fn job_and_result(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>> {
+    pub fn status(&self, id: Id) -> Result<Option<Status>> {
         let Some(job) = self.job(id)? else { return Ok(None) };
-        let result = if wanted && job.status == JobState::Succeeded { self.store.result(id)? } else { None };
-        Ok(Some((job, result)))
+        let result = if job.status == JobState::Succeeded { self.store.result(id)? } else { None };
+        Ok(Some(Status::of(job, result)))
     }
 
     pub fn record(&self, id: Id) -> Result<Option<JobRecord>> {
@@ -30,37 +49,22 @@ impl NodeJobs {
     }
 
     pub fn latest(&self, key: &str) -> Result<Option<Job>> {
-        self.store.key_state(key)?.map_or(Ok(None), |state| self.job(state.latest))
+        match self.store.key_state(key)? {
+            Some(state) => self.job(state.latest),
+            None => Ok(None),
+        }
     }
 
     pub fn list(&self, filter: &Filter<Job>, before: Option<Id>, limit: usize) -> Result<Page> {
-        let equalities = || {
-            filter.criteria().map(|(criterion, _)| criterion).filter(|criterion| criterion.operator() == "=")
-        };
-        let status = equalities()
-            .find(|criterion| criterion.key() == "status")
-            .map(|criterion| criterion.value().parse());
-        let label = equalities()
-            .find_map(|criterion| Some((criterion.key().strip_prefix("label.")?, criterion.value())));
-        let scan =
-            if filter.criteria().count() > usize::from(status.is_some()) { limit.max(SCAN) } else { limit }
-                + 1;
-        let candidates = match (status, label) {
-            (Some(Err(_)), _) => Vec::new(),
-            (Some(Ok(JobState::Running)), _) => {
-                let mut ids: Vec<Id> =
-                    self.running().filter(|id| before.is_none_or(|before| *id < before)).collect();
-                ids.sort_unstable_by(|a, b| b.cmp(a));
-                ids.into_iter().take(scan).collect()
-            }
-            (_, Some((name, value))) => self.store.newest(&Index::Label(name, value), before, scan)?,
-            (Some(Ok(status)), None) => self.store.newest(&Index::Status(status), before, scan)?,
-            (None, None) => self.store.newest(&Index::All, before, scan)?,
-        };
+        let indexed = Indexed::of(filter);
+        let index_is_enough = filter.criteria().count() == usize::from(indexed.status.is_some());
+        let scan = if index_is_enough { limit } else { limit.max(SCAN) };
+        // One more is fetched, to tell whether there is a next page.
+        let ids = self.newest(&indexed, before, scan + 1)?;
         let mut page = Page::default();
-        for (index, &id) in candidates.iter().enumerate().take(scan - 1) {
+        for (index, &id) in ids.iter().enumerate().take(scan) {
             page.jobs.extend(self.job(id)?.filter(|job| filter.matches(job)));
-            page.next = (index + 1 < candidates.len()).then_some(id);
+            page.next = (index + 1 < ids.len()).then_some(id);
             if page.jobs.len() == limit {
                 break;
             }
@@ -68,28 +72,49 @@ impl NodeJobs {
         Ok(page)
     }
 
-    fn running(&self) -> impl Iterator<Item = Id> {
-        let started = self
-            .reserved
-            .values()
-            .filter(|held| held.ticket.started_at().is_some() && !held.job.status.is_finished());
-        started.map(|held| held.job.id)
+    /// The ids of up to `count` jobs that may match, from the best index.
+    fn newest(&self, indexed: &Indexed<'_>, before: Option<Id>, count: usize) -> Result<Vec<Id>> {
+        let Ok(status) = indexed.status.map(str::parse).transpose() else { return Ok(Vec::new()) };
+        match (status, indexed.label) {
+            (Some(JobState::Running), _) => {
+                let mut ids: Vec<Id> =
+                    self.running().filter(|id| before.is_none_or(|before| *id < before)).collect();
+                ids.sort_unstable_by(|a, b| b.cmp(a));
+                ids.truncate(count);
+                Ok(ids)
+            }
+            (_, Some((name, value))) => self.store.newest(&Index::Label(name, value), before, count),
+            (Some(status), None) => self.store.newest(&Index::Status(status), before, count),
+            (None, None) => self.store.newest(&Index::All, before, count),
+        }
     }
 
-    pub fn counts(&self) -> [u64; JobState::ALL.len()] {
-        let (mut counts, running) = (self.store.totals.counts, self.running().count() as u64);
+    fn running(&self) -> impl Iterator<Item = Id> {
+        let is_running =
+            |reserved: &&Reservation| reserved.has_started() && !reserved.job.status.is_finished();
+        self.reserved.iter().filter(is_running).map(|reserved| reserved.job.id)
+    }
+
+    /// By status as callers see it. The store counts a running job as queued.
+    pub(super) fn counts(&self) -> [u64; JobState::ALL.len()] {
+        let running = self.running().count() as u64;
+        let mut counts = self.store.totals.counts;
         counts[JobState::Queued as usize] -= running;
         counts[JobState::Running as usize] = running;
         counts
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        let mut oldest = self.store.oldest_queued(self.reserved.len() + 1)?.into_iter();
+        let mut stats = Stats { paused: self.store.totals.paused, ..Stats::of(self.counts()) };
+        let has_started = |id: Id| self.reserved.get(id).is_some_and(Reservation::has_started);
         let oldest =
-            oldest.find(|id| self.reserved.get(id).is_none_or(|held| held.ticket.started_at().is_none()));
-        let oldest = oldest.map(|id| self.store.job(id)).transpose()?.flatten();
-        let oldest_queued =
-            oldest.map(|job| Duration::from_millis(clock::now().saturating_sub(job.created_at)));
-        Ok(Stats { oldest_queued, paused: self.store.totals.paused, ..Stats::of(self.counts()) })
+            self.store.oldest_queued(self.reserved.len() + 1)?.into_iter().find(|id| !has_started(*id));
+        if let Some(id) = oldest
+            && let Some(job) = self.store.job(id)?
+        {
+            stats.oldest_queued =
+                Some(Duration::from_millis(self.clock.now().saturating_sub(job.created_at)));
+        }
+        Ok(stats)
     }
 }

@@ -3,13 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::EmbeddedBackend;
 use super::node_jobs::NodeJobs;
 use crate::error::Result;
 use crate::jobs::actors::storage::StorageActor;
-use crate::jobs::backend::bulk::BackendHandle;
-use crate::jobs::storage::HasBackend;
-use crate::storage::{Database, DatabaseOptions, JobStore};
+use crate::jobs::backend::Backend;
+use crate::jobs::clock::Clock;
+use crate::jobs::storage::{OwnBackend, Storage};
+use crate::model::{FindOperator, Id, JobRecord};
+use crate::storage::{DatabaseOptions, JobStore, SledDatabase};
 
 /// Jobs on sled, for one scheduler: with indexes, retention, and one fsync for many writes.
 ///
@@ -23,11 +27,24 @@ use crate::storage::{Database, DatabaseOptions, JobStore};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct SledJobs(BackendHandle);
+pub struct SledJobs(pub(crate) Arc<dyn Backend>);
 
-impl HasBackend for SledJobs {
-    fn native(&self) -> BackendHandle {
-        self.0.clone()
+#[async_trait]
+impl Storage<JobRecord> for SledJobs {
+    async fn store(&self, record: JobRecord, id: Option<Id>) -> Result<Id> {
+        self.0.store(record, id).await
+    }
+
+    async fn get(&self, id: Id) -> Result<Option<JobRecord>> {
+        self.0.record(id).await
+    }
+
+    async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>> {
+        self.0.find_ids(criteria).await
+    }
+
+    fn backend(&self) -> Option<OwnBackend> {
+        Some(OwnBackend(self.0.clone()))
     }
 }
 
@@ -59,11 +76,9 @@ impl SledJobsBuilder {
     pub async fn open(self, data: impl AsRef<Path>) -> Result<SledJobs> {
         let path = data.as_ref().join("jobs");
         let open = move || {
-            Ok(StorageActor::new(
-                NodeJobs::new(JobStore::open(Arc::new(Database::open(&path, &self.0)?))?),
-                None,
-            ))
+            let store = JobStore::open(Arc::new(SledDatabase::open(&path, &self.0)?))?;
+            Ok(StorageActor::new(NodeJobs::new(store, Clock::default()), None))
         };
-        Ok(SledJobs(BackendHandle(Arc::new(EmbeddedBackend::start(open).await?))))
+        Ok(SledJobs(Arc::new(EmbeddedBackend::start(open).await?)))
     }
 }

@@ -1,24 +1,26 @@
-//! A book in front of a plain [`Storage`](crate::jobs::Storage): loading it, and writing it through.
+//! A node's jobs in front of a user's [`Storage`]: loading them from it, and writing each change through.
 
 use std::collections::HashSet;
 
 use super::node_jobs::NodeJobs;
 use crate::error::{Error, Result};
-use crate::jobs::{Storage, clock, rules};
+use crate::jobs::clock::Clock;
+use crate::jobs::rules;
+use crate::jobs::storage::Storage;
 use crate::model::{Id, Job, JobRecord, JobState};
 use crate::storage::JobStore;
 
 /// How often a storage must refuse an outcome, and take the same job without it, to be believed.
 const REFUSALS_OF_AN_OUTCOME: usize = 3;
 
-/// A job that has changed, as a plain storage should hold it.
+/// A job that has changed, as a user's storage should hold it.
 pub(crate) struct ChangedRecord {
     record: JobRecord,
     /// Whether it has a result or an error that nobody has seen yet.
     has_new_outcome: bool,
 }
 
-/// Why a plain storage did not take a job.
+/// Why a user's storage did not take a job.
 pub(crate) struct Refusal {
     pub id: Id,
     pub error: Error,
@@ -50,44 +52,52 @@ pub(crate) async fn write_through(
 }
 
 impl NodeJobs {
-    /// A book of a plain storage's jobs. Such a storage shows a reserved job as running.
-    pub fn loaded(store: JobStore, mut records: Vec<JobRecord>) -> Result<Self> {
-        let (mut book, mut suspects) = (Self::new(store), Vec::new());
+    /// The jobs of a user's storage, in memory. Such a storage shows each reserved job as running.
+    pub fn loaded(mut records: Vec<JobRecord>) -> Result<Self> {
+        let mut jobs = Self::new(JobStore::in_memory(), Clock::default());
         records.sort_by_key(|record| record.job.rank);
-        book.store.totals.last_rank = records.last().map_or(0, |record| record.job.rank);
+        jobs.store.totals.last_rank = records.last().map_or(0, |record| record.job.rank);
+        let mut reserved = Vec::new();
         for mut record in records {
             if record.job.status == JobState::Running {
+                // Recovery counts this attempt again.
                 record.job.attempts = record.job.attempts.saturating_sub(1);
-                suspects.push(record.job.id);
+                reserved.push(record.job.id);
             }
-            book.restore(record).and_then(|()| book.store.boundary())?;
+            jobs.restore(record, false)?;
+            jobs.store.boundary()?;
         }
-        book.changes.touched = book.changes.finished.iter().copied().collect();
-        book.store.set_reserved(&suspects).map(|()| book)
+        // Only the jobs that a newer version has just replaced differ from what the storage holds.
+        jobs.unsynced.touched = jobs.unsynced.finished.iter().copied().collect();
+        jobs.store.set_reserved(&reserved)?;
+        Ok(jobs)
     }
 
-    /// Undoes a submission that a plain storage has refused, so that it cannot hold up the others.
+    /// Undoes a submission that the storage has refused, so that it cannot hold up the others.
     pub fn withdraw(&mut self, id: Id) -> Result<()> {
-        let submission = self.changes.submitted.iter().find(|submission| submission.id == id).cloned();
-        let Some((submission, job)) = submission.zip(self.store.job(id)?).filter(|_| self.revoke(id)) else {
+        let Some(submission) = self.unsynced.submitted.iter().find(|submission| submission.id == id) else {
             return Ok(());
         };
-        let leads = self.key_state(&job)?.is_some_and(|key| key.latest == id);
-        self.store.remove(&job)?;
-        let Some((name, (key, replaced))) = job.key.zip(submission.before).filter(|_| leads) else {
+        let before = submission.before.clone();
+        let Some(job) = self.store.job(id)? else { return Ok(()) };
+        if !self.revoke(id) {
             return Ok(());
-        };
-        self.store.set_key_state(&name, &key)?;
-        match self.store.job(key.latest)?.filter(|old| old.successor == Some(id)) {
-            Some(old) => self.update(&old, replaced, None),
-            None => Ok(()),
         }
+        let led_its_key = self.key_state(&job)?.is_some_and(|key| key.latest == id);
+        self.store.remove(&job)?;
+        if led_its_key && let Some((name, (key, replaced))) = job.key.zip(before) {
+            self.store.set_key_state(&name, &key)?;
+            if let Some(cancelled) = self.store.job(key.latest)?.filter(|old| old.successor == Some(id)) {
+                self.update(&cancelled, replaced, None)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Fails a job whose outcome a plain storage refuses, and says whether that changed anything.
+    /// Fails a job whose outcome a user's storage refuses, and says whether that changed anything.
     pub fn refuse_outcome(&mut self, id: Id, refusal: &Error) -> Result<bool> {
         let Some(job) = self.store.job(id)? else { return Ok(false) };
-        let failed = rules::refuse_outcome(job.clone(), refusal, clock::now());
+        let failed = rules::refuse_outcome(job.clone(), refusal, self.clock.now());
         if failed.error == job.error {
             return Ok(false);
         }
@@ -96,12 +106,12 @@ impl NodeJobs {
 
     /// Newer jobs come first, so that a job is stored before the one that names it as its successor.
     pub fn changed_records(&self) -> Result<Vec<ChangedRecord>> {
-        let finished: HashSet<&Id> = self.changes.finished.iter().collect();
+        let finished: HashSet<&Id> = self.unsynced.finished.iter().collect();
         let mut records = Vec::new();
-        for id in &self.changes.touched {
+        for id in &self.unsynced.touched {
             let Some(mut record) = self.store.record(*id)? else { continue };
-            if self.reserved.contains_key(id) {
-                record.job = rules::start(record.job, clock::now());
+            if self.reserved.contains(*id) {
+                record.job = rules::start(record.job, self.clock.now());
             }
             let has_outcome = record.result.is_some() || record.job.status == JobState::Failed;
             records.push(ChangedRecord { record, has_new_outcome: has_outcome && finished.contains(id) });

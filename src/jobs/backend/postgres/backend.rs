@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::TryFutureExt;
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::Database;
-use super::intake::{self, Arrival};
+use super::connection::{Connection, Database};
+use super::intake::{self, ArrivingJob, IntakeRequest};
 use super::node::Node;
-use super::work::{self, Authority, Change, Request};
+use super::ruling::{Authority, Ruling};
+use super::work::{self, WorkRequest};
 use super::{migrations, notices, queries, upkeep};
 use crate::error::Result;
 use crate::jobs::backend::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::jobs::events::Events;
 use crate::jobs::rules::{Policy, Verdict};
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob};
+use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 use crate::runtime::Runtime;
 
 pub(super) struct PostgresBackend {
@@ -26,29 +26,29 @@ pub(super) struct PostgresBackend {
     probe: Database,
     node: Arc<Node>,
     /// Bounded by the scheduler's permits.
-    intake: mpsc::UnboundedSender<intake::Request>,
+    intake: mpsc::UnboundedSender<IntakeRequest>,
     /// Bounded by the threads, the callers who wait, and one step of reaping a tick.
-    work: mpsc::UnboundedSender<Request>,
+    work: mpsc::UnboundedSender<WorkRequest>,
 }
 
 impl PostgresBackend {
     pub async fn start(database: Database, lease: Duration) -> Result<Self> {
         let node = Arc::new(Node::new(lease));
-        let ((intake, arrivals), (work, requests)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (shared, tasks) = (node.clone(), database.clone());
-        let (runtime, ()) = Runtime::start("job-database", async move |_| {
-            tasks.connector.refuse_transaction_pooling().await?;
-            migrations::migrate(&tasks).await?;
-            actix::spawn(intake::run(tasks.dedicated()?, shared.clone(), arrivals));
-            actix::spawn(work::run(tasks.dedicated()?, shared, requests));
-            Ok(())
+        let (intake, arrivals) = mpsc::unbounded_channel();
+        let (work, requests) = mpsc::unbounded_channel();
+        let (runtime, (database, node)) = Runtime::start("job-database", async move |_| {
+            database.connector.refuse_transaction_pooling().await?;
+            migrations::migrate(&database).await?;
+            actix::spawn(intake::run(database.dedicated()?, node.clone(), arrivals));
+            actix::spawn(work::run(database.dedicated()?, node.clone(), requests));
+            Ok((database, node))
         })
         .await?;
         Ok(Self { runtime, probe: database.dedicated()?, database, node, intake, work })
     }
 
     /// Runs `work` on our own runtime, and to its end, so that no connection is left in mid-transaction.
-    async fn read<T: Send + 'static>(
+    async fn detached<T: Send + 'static>(
         &self,
         work: impl AsyncFnOnce(Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -56,17 +56,28 @@ impl PostgresBackend {
         self.runtime.detach_with(async move || work(database).await).await
     }
 
-    fn arrive(&self, arrival: Arrival) -> Pending<Accepted> {
+    async fn query<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.detached(async move |database| database.with(work).await).await
+    }
+
+    fn arrive(&self, arrival: ArrivingJob) -> Pending<Accepted> {
         let (reply, answer) = oneshot::channel();
         let _ = self.intake.send((arrival, reply));
         Box::pin(async { answer.await? })
     }
 
-    fn change(&self, id: Id, verdict: Verdict, authority: Option<Authority>) -> Pending<Option<Job>> {
-        let Some(authority) = authority else { return Box::pin(async { Ok(None) }) };
+    fn rule(&self, id: Id, verdict: Verdict, authority: Authority) -> Pending<Option<Job>> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.work.send(Request::Change(Change { id, authority, verdict, reply }));
+        let _ = self.work.send(WorkRequest::Rule(Ruling { id, authority, verdict, reply: Some(reply) }));
         Box::pin(async { answer.await? })
+    }
+
+    /// The lease under which this node holds a job, and whether the job has started.
+    fn lease_of(&self, id: Id) -> Option<(Id, bool)> {
+        self.node.held.lock().get(&id).map(|held| (held.lease, held.ticket.started_at().is_some()))
     }
 }
 
@@ -75,7 +86,7 @@ impl Backend for PostgresBackend {
     async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()> {
         self.node.attach(policy, events.clone())?;
         let (node, work) = (self.node.clone(), self.work.clone());
-        self.read(async move |database| {
+        self.detached(async move |database| {
             actix::spawn(upkeep::run(database.dedicated()?, node, events.clone(), work));
             actix::spawn(notices::listen(database, events));
             Ok(())
@@ -84,7 +95,7 @@ impl Backend for PostgresBackend {
     }
 
     fn submit(&self, new: NewJob) -> Pending<Accepted> {
-        self.arrive(Arrival::Submit(new))
+        self.arrive(ArrivingJob::Submit(new))
     }
 
     /// No spare job is claimed, because another node could be running it.
@@ -93,52 +104,52 @@ impl Backend for PostgresBackend {
             return Box::pin(async { Ok(Claims::default()) });
         }
         let (reply, answer) = oneshot::channel();
-        let _ = self.work.send(Request::Claim(demand, reply));
+        let _ = self.work.send(WorkRequest::Claim(demand, reply));
         Box::pin(async { answer.await? })
     }
 
     fn settle(&self, id: Id, verdict: Verdict) -> Pending<()> {
-        let authority = self
-            .node
-            .held
-            .lock()
-            .get(&id)
-            .map(|held| Authority::Settler(held.lease, held.ticket.started_at().is_some()));
-        Box::pin(self.change(id, verdict, authority).map_ok(drop))
+        let Some((lease, started)) = self.lease_of(id) else { return Box::pin(async { Ok(()) }) };
+        Box::pin(self.rule(id, verdict, Authority::Settler { lease, started }).map_ok(drop))
+    }
+
+    fn cancel(&self, id: Id) -> Pending<Option<Job>> {
+        self.rule(id, Verdict::Cancelled, Authority::User)
     }
 
     /// A timeout is the verdict of the node that runs the job, so it is fenced as a result is.
-    fn end(&self, id: Id, verdict: Verdict) -> Pending<Option<Job>> {
-        let authority = match verdict {
-            Verdict::Cancelled => Some(Authority::User),
-            _ => self.node.held.lock().get(&id).map(|held| Authority::Holder(held.lease)),
-        };
-        self.change(id, verdict, authority)
+    fn time_out(&self, id: Id, error: String) {
+        if let Some((lease, _)) = self.lease_of(id) {
+            let ruling = Ruling {
+                id,
+                authority: Authority::Holder(lease),
+                verdict: Verdict::Failed(error),
+                reply: None,
+            };
+            let _ = self.work.send(WorkRequest::Rule(ruling));
+        }
     }
 
-    async fn job(&self, id: Id, wanted: bool) -> Result<Option<(Job, Option<Bytes>)>> {
-        self.read(async move |database| {
-            database.with(async |connection| queries::job(connection, id, wanted).await).await
-        })
-        .await
+    async fn job(&self, id: Id) -> Result<Option<Job>> {
+        let found = self.query(async move |connection| queries::job(connection, id, false).await).await?;
+        Ok(found.map(|(job, _)| job))
+    }
+
+    async fn status(&self, id: Id) -> Result<Option<Status>> {
+        let found = self.query(async move |connection| queries::job(connection, id, true).await).await?;
+        Ok(found.map(|(job, result)| Status::of(job, result)))
     }
 
     async fn record(&self, id: Id) -> Result<Option<JobRecord>> {
-        self.read(async move |database| {
-            database.with(async |connection| queries::record(connection, id).await).await
-        })
-        .await
+        self.query(async move |connection| queries::record(connection, id).await).await
     }
 
     async fn latest(&self, key: String) -> Result<Option<Job>> {
-        self.read(async move |database| {
-            database.with(async |connection| queries::latest(connection, &key).await).await
-        })
-        .await
+        self.query(async move |connection| queries::latest(connection, &key).await).await
     }
 
     async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page> {
-        self.read(async move |database| {
+        self.detached(async move |database| {
             database
                 .transaction(async |connection| queries::list(connection, &filter, before, limit).await)
                 .await
@@ -147,30 +158,24 @@ impl Backend for PostgresBackend {
     }
 
     async fn stats(&self) -> Result<Stats> {
-        self.read(async |database| database.with(queries::stats).await).await
+        self.query(queries::stats).await
     }
 
     async fn set_paused(&self, paused: bool) -> Result<()> {
-        self.read(async move |database| {
-            database.with(async |connection| queries::set_paused(connection, paused).await).await
-        })
-        .await
+        self.query(async move |connection| queries::set_paused(connection, paused).await).await
     }
 
     async fn expire(&self, retention: Duration) -> Result<bool> {
-        self.read(async move |database| {
-            database.with(async |connection| queries::expire(connection, retention).await).await
-        })
-        .await
+        self.query(async move |connection| queries::expire(connection, retention).await).await
     }
 
     fn put(&self, record: JobRecord, replace: bool) -> Pending<bool> {
-        Box::pin(self.arrive(Arrival::Put(record, replace)).map_ok(|accepted| accepted.added))
+        Box::pin(self.arrive(ArrivingJob::Put(record, replace)).map_ok(|accepted| accepted.added))
     }
 
     async fn health(&self) -> Result<()> {
         let probe = self.probe.clone();
-        self.read(async move |_| probe.with(async |connection| connection.verify_writable().await).await)
+        self.detached(async move |_| probe.with(async |connection| connection.verify_writable().await).await)
             .await
     }
 

@@ -9,7 +9,7 @@ use deadpool_postgres::ClientWrapper;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use super::connector::{Connector, Session};
+use super::connector::{Connector, OpenConnection};
 use super::error::failed;
 use crate::error::{Error, Result};
 
@@ -28,7 +28,7 @@ impl Manager for Sessions {
     type Error = Error;
 
     async fn create(&self) -> Result<ClientWrapper> {
-        let Session { client, task, .. } = self.0.connect().await?;
+        let OpenConnection { client, task, .. } = self.0.connect().await?;
         Ok(ClientWrapper::new(client, task))
     }
 

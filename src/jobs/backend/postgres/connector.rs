@@ -34,7 +34,7 @@ pub(super) struct Connector {
 }
 
 /// An open connection.
-pub(super) struct Session {
+pub(super) struct OpenConnection {
     pub client: Client,
     /// Does the connection's reading and writing.
     pub task: JoinHandle<()>,
@@ -65,7 +65,7 @@ impl Connector {
         Ok(Self { hosts, tls, target, last_right: AtomicUsize::new(0) })
     }
 
-    pub async fn connect(&self) -> Result<Session> {
+    pub async fn connect(&self) -> Result<OpenConnection> {
         let first = self.last_right.load(Relaxed);
         let (mut second_best, mut reasons) = (None, Vec::new());
         for index in (first..self.hosts.len()).chain(0..first) {
@@ -91,7 +91,7 @@ impl Connector {
     }
 
     /// Connects, and says whether the host is what is wanted.
-    async fn try_host(&self, host: &Config) -> Result<(Session, bool), tokio_postgres::Error> {
+    async fn try_host(&self, host: &Config) -> Result<(OpenConnection, bool), tokio_postgres::Error> {
         let (client, mut connection) = host.connect(self.tls.clone()).await?;
         let (sender, notifications) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -109,7 +109,7 @@ impl Connector {
             Target::Standby | Target::PreferStandby => "pg_is_in_recovery()",
         };
         let is_right = value(&client, &format!("SELECT {condition}")).await? == "t";
-        Ok((Session { client, task, notifications }, is_right))
+        Ok((OpenConnection { client, task, notifications }, is_right))
     }
 
     /// Fails behind a pooler that lends a server connection for one transaction at a time.

@@ -12,7 +12,9 @@ mod migrations;
 mod node;
 mod notices;
 mod queries;
+mod round;
 mod rows;
+mod ruling;
 mod tls;
 mod upkeep;
 mod url;
@@ -21,11 +23,14 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 use self::backend::PostgresBackend;
 use self::connection::Database;
+use super::Backend;
 use crate::error::{Error, Result};
-use crate::jobs::backend::bulk::BackendHandle;
-use crate::jobs::storage::HasBackend;
+use crate::jobs::storage::{OwnBackend, Storage};
+use crate::model::{FindOperator, Id, JobRecord};
 
 /// Jobs in PostgreSQL 13 or later, for any number of schedulers.
 ///
@@ -39,11 +44,24 @@ use crate::jobs::storage::HasBackend;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct PostgresJobs(BackendHandle);
+pub struct PostgresJobs(pub(crate) Arc<dyn Backend>);
 
-impl HasBackend for PostgresJobs {
-    fn native(&self) -> BackendHandle {
-        self.0.clone()
+#[async_trait]
+impl Storage<JobRecord> for PostgresJobs {
+    async fn store(&self, record: JobRecord, id: Option<Id>) -> Result<Id> {
+        self.0.store(record, id).await
+    }
+
+    async fn get(&self, id: Id) -> Result<Option<JobRecord>> {
+        self.0.record(id).await
+    }
+
+    async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>> {
+        self.0.find_ids(criteria).await
+    }
+
+    fn backend(&self) -> Option<OwnBackend> {
+        Some(OwnBackend(self.0.clone()))
     }
 }
 
@@ -76,9 +94,7 @@ impl PostgresJobsBuilder {
     /// Connects one node, and creates or migrates the tables. `url` is read as libpq reads it, with
     /// several hosts and the `ssl*` parameters. `docs/postgres.md` lists the differences.
     pub async fn connect(self, url: &str) -> Result<PostgresJobs> {
-        Ok(PostgresJobs(BackendHandle(Arc::new(
-            PostgresBackend::start(self.database(url)?, self.lease).await?,
-        ))))
+        Ok(PostgresJobs(Arc::new(PostgresBackend::start(self.database(url)?, self.lease).await?)))
     }
 
     /// Connects, and changes nothing. It needs a tokio runtime.

@@ -23,15 +23,16 @@ pub(super) struct Notices {
 impl Notices {
     /// They are delivered, to this node too, if the transaction commits.
     pub async fn send(&self, connection: &Connection) -> Result<()> {
-        let about = |word: &'static str, ids: &[Id]| {
-            let notice = |ids: &[Id]| {
-                ids.iter().fold(word.to_owned(), |notice, id| format!("{notice} {}", id.simple()))
-            };
-            ids.chunks(IDS_PER_NOTICE).map(notice).collect::<Vec<_>>()
-        };
-        let mut notices =
-            [about("finished", &self.finished), about("interrupted", &self.interrupted)].concat();
-        notices.extend(self.available.then(|| "available".to_owned()));
+        let mut notices = Vec::new();
+        for (word, ids) in [("finished", &self.finished), ("interrupted", &self.interrupted)] {
+            for ids in ids.chunks(IDS_PER_NOTICE) {
+                let ids: Vec<String> = ids.iter().map(|id| id.simple().to_string()).collect();
+                notices.push(format!("{word} {}", ids.join(" ")));
+            }
+        }
+        if self.available {
+            notices.push("available".to_owned());
+        }
         if !notices.is_empty() {
             connection
                 .query("SELECT pg_notify('docfold', notice) FROM unnest($1::text[]) notice", &[&notices])

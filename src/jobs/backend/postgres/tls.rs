@@ -15,7 +15,7 @@ use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
 
 use super::error::invalid_url;
-use super::url::Parameters;
+use super::url::UrlParameters;
 use crate::error::{Error, Result};
 
 /// OpenSSL's `X509_V_ERR_IP_ADDRESS_MISMATCH`.
@@ -29,7 +29,7 @@ enum Check {
     IssuerAndName,
 }
 
-pub(super) fn configure(parameters: &Parameters) -> Result<(SslMode, MakeTlsConnector)> {
+pub(super) fn configure(parameters: &UrlParameters) -> Result<(SslMode, MakeTlsConnector)> {
     let parameter = |name: &str| parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
     let (mode, check) = decide(parameter("sslmode").unwrap_or("prefer"), parameter("sslrootcert"))?;
     let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(invalid_url)?;

@@ -4,12 +4,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::connection::{Connection, Database};
 use super::node::Node;
 use super::rows;
-use super::work::{Authority, Change, Request};
+use super::ruling::{Authority, Ruling};
+use super::work::WorkRequest;
 use crate::error::Result;
 use crate::jobs::events::Events;
 use crate::jobs::rules::Verdict;
@@ -21,7 +22,7 @@ pub(super) async fn run(
     database: Database,
     node: Arc<Node>,
     events: Arc<Events>,
-    work: mpsc::UnboundedSender<Request>,
+    work: mpsc::UnboundedSender<WorkRequest>,
 ) {
     let (mut renewal_failed_at, mut failing) = (None::<Instant>, false);
     loop {
@@ -45,7 +46,7 @@ pub(super) async fn run(
         }
         match &result {
             Ok(()) if failing => tracing::info!("the jobs database is back"),
-            Err(error) if !failing => tracing::warn!("{error}; trying again"),
+            Err(error) if !failing => tracing::warn!(%error, "the jobs database is away; trying again"),
             _ => {}
         }
         failing = result.is_err();
@@ -73,21 +74,18 @@ async fn renew(connection: &Connection, node: &Node, events: &Events) -> Result<
     Ok(())
 }
 
-async fn reap(connection: &Connection, node: &Node, work: &mpsc::UnboundedSender<Request>) -> Result<()> {
+async fn reap(connection: &Connection, node: &Node, work: &mpsc::UnboundedSender<WorkRequest>) -> Result<()> {
     let sql = "SELECT id, lease FROM docfold_jobs WHERE lease IS NOT NULL AND lease_until < (SELECT docfold_now()) \
         AND pg_postmaster_start_time() < now() - $1 * interval '1 second' LIMIT 1024";
     for row in connection.query(sql, &[&(node.lease / 2).as_secs_f64()]).await? {
-        let (id, authority) = (rows::get(&row, 0)?, Authority::Reaper(rows::get(&row, 1)?));
-        let _ = work.send(Request::Change(Change {
-            id,
-            authority,
-            verdict: Verdict::Lost,
-            reply: oneshot::channel().0,
-        }));
+        let id = rows::get(&row, 0)?;
+        let authority = Authority::Reaper(rows::get(&row, 1)?);
+        let _ = work.send(WorkRequest::Rule(Ruling { id, authority, verdict: Verdict::Lost, reply: None }));
     }
     Ok(())
 }
 
+/// Stands in for notices that were lost, and folds the rows of the counts together.
 async fn poll(connection: &Connection, events: &Events) -> Result<()> {
     events.available();
     let sql = "WITH folded AS (DELETE FROM docfold_counts WHERE (SELECT count(*) > 50 FROM docfold_counts) \
@@ -95,9 +93,8 @@ async fn poll(connection: &Connection, events: &Events) -> Result<()> {
         kept AS (INSERT INTO docfold_counts SELECT status, sum(jobs) FROM folded GROUP BY status) \
         SELECT id FROM unnest($1::uuid[]) awaited (id) \
         WHERE NOT EXISTS (SELECT FROM docfold_jobs j WHERE j.id = awaited.id AND j.status IN ('queued', 'running'))";
-    connection
-        .query(sql, &[&events.awaited()])
-        .await?
-        .iter()
-        .try_for_each(|row| rows::get(row, 0).map(|id| events.finished(id)))
+    for row in connection.query(sql, &[&events.awaited()]).await? {
+        events.wake(rows::get(&row, 0)?);
+    }
+    Ok(())
 }

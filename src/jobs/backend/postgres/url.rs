@@ -33,12 +33,12 @@ const OURS: [&str; 11] = [
 const IGNORED: [&str; 2] = ["client_encoding", "sslcompression"];
 
 /// Our parameters, by name.
-pub(super) type Parameters = HashMap<String, String>;
+pub(super) type UrlParameters = HashMap<String, String>;
 
 pub(super) struct DatabaseUrl {
     /// The driver's settings for each host alone, in the order in which to try them.
     pub hosts: Vec<Config>,
-    pub parameters: Parameters,
+    pub parameters: UrlParameters,
 }
 
 impl DatabaseUrl {
@@ -47,7 +47,7 @@ impl DatabaseUrl {
             return Err(invalid_url("it must start with postgres://"));
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut parameters, mut passed) = (Parameters::new(), Vec::new());
+        let (mut parameters, mut passed) = (UrlParameters::new(), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) =
                 pair.split_once('=').ok_or_else(|| invalid_url("a parameter has no value"))?;

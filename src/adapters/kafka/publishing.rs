@@ -1,0 +1,121 @@
+//! The records that a transaction writes: outputs, forwards to another instance, and dead letters.
+
+use rdkafka::Message;
+
+use super::producer::TransactionalProducer;
+use super::record::{self, Incoming, Outgoing, header, partition_of};
+use super::status::{DeadLetter, Tally};
+use super::{KafkaOptions, Step};
+use crate::model::{Document, Output};
+
+/// More than the headers that we add to an output or to one part of a dead letter.
+const ADDED_HEADERS: usize = 160;
+/// What a dead letter's reason is cut to.
+const MAX_REASON: usize = 512;
+
+pub(super) struct Publisher<'a> {
+    options: &'a KafkaOptions,
+    pub producer: &'a mut TransactionalProducer,
+    /// What has been written since the last commit.
+    pub bytes: usize,
+    pub tally: Tally,
+    /// Reused for each output's value.
+    buffer: Vec<u8>,
+}
+
+impl<'a> Publisher<'a> {
+    pub fn new(options: &'a KafkaOptions, producer: &'a mut TransactionalProducer) -> Self {
+        Self { options, producer, bytes: 0, tally: Tally::default(), buffer: Vec::new() }
+    }
+
+    fn output_capacity(&self) -> usize {
+        let layout = &self.producer.layout;
+        layout.capacity(&self.options.output).min(layout.capacity(self.options.changelog()))
+    }
+
+    /// Why the broker would refuse `document` as the output for `record`, if it would.
+    pub fn misfit(&self, record: &Incoming<'_>, document: &Document) -> Option<String> {
+        let capacity = self.output_capacity();
+        let envelope =
+            Outgoing { key: Some(document.url().as_bytes()), value: &[], headers: record.passed_headers() };
+        let room = capacity.saturating_sub(envelope.size() + ADDED_HEADERS);
+        if self.options.decoder.format.fits(document, room) {
+            None
+        } else {
+            Some(too_large("output", capacity))
+        }
+    }
+
+    pub fn publish(&mut self, record: &Incoming<'_>, output: &Output) -> Step<()> {
+        self.buffer.clear();
+        self.options.decoder.format.encode(&output.document, &mut self.buffer);
+        let digest = blake3::Hash::from(*output.text_digest()).to_hex();
+        let mut headers = record.passed_headers();
+        headers.extend([header(record::CHANGE, output.change.as_str()), header(record::DIGEST, &digest)]);
+        let url = output.document.url();
+        let outgoing = Outgoing { key: Some(url.as_bytes()), value: &self.buffer, headers };
+        let partition = partition_of(url, self.producer.layout.changelog.partitions);
+        for topic in std::iter::once(&self.options.output).chain(&self.options.state) {
+            self.bytes += outgoing.size();
+            self.producer.send(topic, Some(partition), &outgoing)?;
+        }
+        Ok(())
+    }
+
+    /// Passes `record` to whichever instance owns the routing topic's `partition`.
+    pub fn forward(&mut self, record: &Incoming<'_>, url: &str, partition: i32) -> Step<()> {
+        let source = record.source();
+        let mut headers = record.passed_headers();
+        headers.extend([
+            header(record::SOURCE, &source),
+            header(record::KIND, record.kind(&self.options.decoder)),
+        ]);
+        let value = record.message.payload().unwrap_or_default();
+        let outgoing = Outgoing { key: Some(url.as_bytes()), value, headers };
+        let capacity = self.producer.layout.capacity(&self.options.routing);
+        if outgoing.size() > capacity {
+            return self.dead_letter(record, &too_large("routing", capacity));
+        }
+        self.tally.forwarded += 1;
+        self.bytes += outgoing.size();
+        self.producer.send(&self.options.routing, Some(partition), &outgoing)
+    }
+
+    /// A value too large for one dead letter is split over several, so that no byte of it is lost.
+    pub fn dead_letter(&mut self, record: &Incoming<'_>, reason: &str) -> Step<()> {
+        let topic = &self.options.dead_letters;
+        let capacity = self.producer.layout.capacity(topic).saturating_sub(ADDED_HEADERS);
+        let source = record.source();
+        let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
+        let mut envelope =
+            Outgoing { key: record.message.key(), value: &[], headers: record.passed_headers() };
+        if envelope.size() > capacity / 2 {
+            envelope = Outgoing { key: None, value: &[], headers: Vec::new() };
+        }
+        envelope.headers.extend([
+            header(record::SOURCE, &source),
+            header(record::REASON, reason),
+            header(record::KIND, record.kind(&self.options.decoder)),
+        ]);
+        let value = record.message.payload().unwrap_or_default();
+        let room = capacity.saturating_sub(envelope.size()).max(1);
+        let parts = value.len().div_ceil(room).max(1);
+        for index in 0..parts {
+            let label = format!("{}/{parts}", index + 1);
+            let mut headers = envelope.headers.clone();
+            if parts > 1 {
+                headers.push(header(record::PART, &label));
+            }
+            let value = &value[index * room..value.len().min((index + 1) * room)];
+            let outgoing = Outgoing { key: envelope.key, value, headers };
+            self.bytes += outgoing.size();
+            self.producer.send(topic, None, &outgoing)?;
+        }
+        self.tally.dead_letters.push(DeadLetter { source, reason: reason.to_owned() });
+        Ok(())
+    }
+}
+
+fn too_large(topic: &str, capacity: usize) -> String {
+    format!("it is over the {capacity} bytes that the {topic} topic takes (max.message.bytes)")
+}

@@ -1,0 +1,19 @@
+//! What a Kafka pipeline is doing, in plain types that a build without Kafka has too.
+
+pub(crate) struct PipelineReport {
+    /// `joining`, `restoring`, `running` or `stalled`.
+    pub phase: &'static str,
+    /// Offsets of the changelog that are still to be read.
+    pub restore_remaining: u64,
+    pub nulls: u64,
+    pub forwarded: u64,
+    pub partitions: Vec<PartitionReport>,
+}
+
+/// An assigned partition of the input or of the routing topic.
+pub(crate) struct PartitionReport {
+    pub topic: String,
+    pub partition: i32,
+    pub committed: i64,
+    pub end: i64,
+}

@@ -1,0 +1,153 @@
+//! The messages of the [`StorageActor`](super::StorageActor).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Message, Recipient};
+use tokio::sync::oneshot;
+
+use crate::error::Result;
+use crate::jobs::backend::{Claims, Demand, Page, Stats};
+use crate::jobs::events::{Events, Finished};
+use crate::jobs::rules::{Policy, Verdict};
+use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
+
+/// Adds a job. The answer comes once the job is on stable storage.
+#[derive(Debug, Message)]
+#[rtype(result = "Result<Accepted>")]
+pub struct Submit {
+    pub(crate) new: NewJob,
+    /// Whether a handle has checked the job, and given it its id.
+    pub(crate) prepared: bool,
+}
+
+impl Submit {
+    /// Submits `job`.
+    pub fn new(job: NewJob) -> Self {
+        Self { new: job, prepared: false }
+    }
+}
+
+/// Asks for everything about a job but its payload and result.
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "Result<Option<Job>>")]
+pub struct GetJob(pub(crate) Id);
+
+impl GetJob {
+    /// Asks for the job `id`.
+    pub fn new(id: Id) -> Self {
+        Self(id)
+    }
+}
+
+/// Asks for a job's status, with its result or error.
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "Result<Option<Status>>")]
+pub struct GetStatus(pub(crate) Id);
+
+impl GetStatus {
+    /// Asks for that of the job `id`.
+    pub fn new(id: Id) -> Self {
+        Self(id)
+    }
+}
+
+/// Cancels a job, and answers with it. One that has finished stays as it is.
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "Result<Option<Job>>")]
+pub struct Cancel(pub(crate) Id);
+
+impl Cancel {
+    /// Cancels the job `id`.
+    pub fn new(id: Id) -> Self {
+        Self(id)
+    }
+}
+
+/// Has each job that finishes from now on told to a recipient, as [`Finished`].
+#[derive(Debug, Message)]
+#[rtype(result = "()")]
+pub struct SubscribeToFinished(pub(crate) Recipient<Finished>);
+
+impl SubscribeToFinished {
+    /// The subscription ends when `subscriber` stops.
+    pub fn new(subscriber: Recipient<Finished>) -> Self {
+        Self(subscriber)
+    }
+}
+
+/// Makes this the storage of one scheduler, and recovers what an earlier one left running.
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct Attach {
+    pub policy: Policy,
+    pub events: Arc<Events>,
+}
+
+/// Reserves jobs for the scheduler.
+#[derive(Message)]
+#[rtype(result = "Result<Claims>")]
+pub(crate) struct Claim(pub Demand);
+
+/// Ends a reservation, with how its attempt ended.
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct Settle(pub Id, pub Verdict);
+
+/// Fails a job whose attempt is still running, with this error.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Option<Job>>")]
+pub(crate) struct TimeOut(pub Id, pub String);
+
+/// Stores a whole job, and answers whether it did.
+#[derive(Message)]
+#[rtype(result = "Result<bool>")]
+pub(crate) struct Put {
+    pub record: JobRecord,
+    pub replace: bool,
+}
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Option<JobRecord>>")]
+pub(crate) struct GetRecord(pub Id);
+
+/// Asks for the newest job of a key.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Option<Job>>")]
+pub(crate) struct GetLatest(pub String);
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Page>")]
+pub(crate) struct ListJobs {
+    pub filter: Arc<Filter<Job>>,
+    pub before: Option<Id>,
+    pub limit: usize,
+}
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Stats>")]
+pub(crate) struct CountJobs;
+
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct SetPaused(pub bool);
+
+/// Removes some of the jobs that finished longer ago than this, and answers whether there are more.
+#[derive(Message)]
+#[rtype(result = "Result<bool>")]
+pub(crate) struct Expire(pub Duration);
+
+/// Asks whether new jobs can be stored.
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct CheckSpace;
+
+/// Any of the above, with where its answer goes.
+///
+/// actix skips a message whose sender no longer waits. This one is always handled, so that a client
+/// that disconnects cannot cancel a write.
+pub(crate) struct Unskippable<M: Message>(pub M, pub oneshot::Sender<M::Result>);
+
+impl<M: Message> Message for Unskippable<M> {
+    type Result = ();
+}

@@ -1,0 +1,208 @@
+//! What becomes of a job that arrives: one that is submitted, or one that is put whole, as from a backup.
+//!
+//! A backend looks up what is [`Known`], gets a [`Plan`] here, and carries that out.
+
+use super::{Policy, storable, supersede};
+use crate::error::{Error, Result};
+use crate::model::{Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, NewJob};
+
+/// What is stored that bears on an arriving job.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Known {
+    /// The state of the job's key.
+    pub key: Option<KeyState>,
+    /// The job that the same idempotency key leads to.
+    pub twin: Option<Twin>,
+    /// How many jobs are queued. It need be exact only at or above the limit.
+    pub queued: u64,
+    /// The rank for a job that has none.
+    pub next_rank: u64,
+    pub now: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Twin {
+    pub id: Id,
+    pub has_same_payload: bool,
+}
+
+/// What is stored under the id of a job that is put.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occupant {
+    None,
+    Idle,
+    WithWorker,
+}
+
+/// The changes to make, all at once.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Plan {
+    pub answer: Accepted,
+    /// The new state of the job's key.
+    pub key_state: Option<KeyState>,
+    pub addition: Option<Addition>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Addition {
+    pub record: JobRecord,
+    /// Whether the job's idempotency key is to lead to it.
+    pub takes_idempotency_key: bool,
+    /// The key's job so far, which this one replaces if it is still waiting.
+    pub supersedes: Option<Id>,
+}
+
+impl Plan {
+    /// No job is added, because the job `id` makes that unnecessary.
+    fn skip(id: Id, key_state: Option<KeyState>) -> Self {
+        Self { answer: Accepted { id, added: false }, key_state, addition: None }
+    }
+
+    /// Adds `record`. If it `leads` its key, it becomes the key's newest job.
+    fn add(record: JobRecord, known: &Known, leads: bool) -> Self {
+        let job = &record.job;
+        let (mut key_state, mut supersedes) = (None, None);
+        if leads && job.key.is_some() {
+            let mut state = KeyState::of(job);
+            if let Some(before) = known.key {
+                // A retry has the version of the job that it repeats, which may be below the key's.
+                state.version = state.version.max(before.version);
+                supersedes = Some(before.latest);
+            }
+            key_state = Some(state);
+        }
+        let takes_idempotency_key = job.idempotency_key.is_some() && known.twin.is_none();
+        let answer = Accepted { id: job.id, added: true };
+        Self { answer, key_state, addition: Some(Addition { record, takes_idempotency_key, supersedes }) }
+    }
+}
+
+pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan> {
+    if let Some(Twin { id, has_same_payload }) = known.twin {
+        if !has_same_payload {
+            return Err(Error::Conflict(format!(
+                "the idempotency key belongs to job {id}, which has another payload"
+            )));
+        }
+        return Ok(Plan::skip(id, None));
+    }
+    if let Some(plan) = skip_for_key(&new, known.key)? {
+        return Ok(plan);
+    }
+    if new.limited && known.queued >= policy.max_queued {
+        return Err(backlog_full(policy.max_queued));
+    }
+    let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
+    let job = Job { created_at: known.now, run_at, rank: known.next_rank, ..new.job };
+    Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, true))
+}
+
+/// The plan for a submission that its key makes unnecessary, if it does.
+fn skip_for_key(new: &NewJob, key: Option<KeyState>) -> Result<Option<Plan>> {
+    let version = KeyState::of(&new.job).version;
+    let Some(key) = key else {
+        return Ok(if new.intent == Intent::Confirm { Some(Plan::skip(Id::nil(), None)) } else { None });
+    };
+    match new.intent {
+        Intent::Repeat(id) if id == key.latest => Ok(None),
+        Intent::Repeat(_) => Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest))),
+        _ if version <= key.version => Ok(Some(Plan::skip(key.latest, None))),
+        Intent::Confirm if key.fingerprint == new.job.fingerprint => {
+            Ok(Some(Plan::skip(key.latest, Some(KeyState { version, ..key }))))
+        }
+        Intent::Confirm | Intent::Version => Ok(None),
+    }
+}
+
+/// A job that was accepted elsewhere or earlier. Nothing is running it, and its key may have moved on.
+///
+/// If the plan adds the job, the backend first removes any `occupant`.
+pub(crate) fn put(
+    mut record: JobRecord,
+    occupant: Occupant,
+    replace: bool,
+    mut known: Known,
+) -> Result<Plan> {
+    let id = record.job.id;
+    if occupant != Occupant::None && !replace {
+        return Ok(Plan::skip(id, None));
+    }
+    if occupant == Occupant::WithWorker {
+        return Err(Error::Conflict(format!("job {id} is with a worker")));
+    }
+    // What is known of the occupant goes with it.
+    known.key = known.key.filter(|key| key.latest != id);
+    known.twin = known.twin.filter(|twin| twin.id != id);
+
+    record.job = normalised(record.job, &known);
+    let own_order = (KeyState::of(&record.job).version, id);
+    let newer = known.key.filter(|key| (key.version, key.latest) > own_order);
+    if let Some(key) = newer {
+        record.job = supersede(record.job, key.latest, known.now);
+    }
+    Ok(Plan::add(record, &known, newer.is_none()))
+}
+
+fn normalised(mut job: Job, known: &Known) -> Job {
+    if job.status == JobState::Running {
+        job.status = JobState::Queued;
+    }
+    if job.rank == 0 {
+        job.rank = known.next_rank;
+    }
+    job.error = job.error.as_deref().map(storable);
+    job.finished_at = if job.status.is_finished() { job.finished_at.or(Some(known.now)) } else { None };
+    job
+}
+
+pub(crate) fn payload_too_large(limit: usize) -> Error {
+    Error::TooLarge(format!("the payload is over the limit of {limit} bytes (max-payload-size)"))
+}
+
+pub(crate) fn backlog_full(limit: u64) -> Error {
+    Error::Overloaded(format!("the backlog is at its limit of {limit} jobs (max-queued-jobs)"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Digest;
+
+    fn new(version: u64, content: &str, intent: Intent) -> NewJob {
+        let mut new = NewJob { intent, ..NewJob::new("").key("k", version) };
+        new.job.id = Id::from_u128(version.into());
+        new.job.fingerprint = Some(Digest::of(content));
+        new
+    }
+
+    fn with_key(key: Option<KeyState>) -> Known {
+        Known { key, ..Known::default() }
+    }
+
+    #[test]
+    fn a_confirmation_adds_a_job_only_for_other_content_and_always_raises_the_version() {
+        let plan = |new, key| submit(new, &with_key(key), &Policy::DEFAULT).unwrap();
+        let key = KeyState::of(&new(10, "a", Intent::Version).job);
+        let raised = KeyState { version: (30, 0), ..key };
+        assert_eq!(plan(new(30, "a", Intent::Confirm), Some(key)), Plan::skip(key.latest, Some(raised)));
+        assert_eq!(plan(new(20, "b", Intent::Version), Some(raised)), Plan::skip(key.latest, None));
+        assert_eq!(
+            plan(new(30, "b", Intent::Confirm), Some(key)).addition.unwrap().supersedes,
+            Some(key.latest)
+        );
+        assert_eq!(plan(new(30, "b", Intent::Confirm), None), Plan::skip(Id::nil(), None));
+    }
+
+    #[test]
+    fn a_job_from_a_backup_leads_its_key_only_if_it_is_the_newest() {
+        let key = KeyState::of(&new(20, "", Intent::Version).job);
+        let plan = |version| {
+            let record = JobRecord { job: new(version, "", Intent::Version).job, ..JobRecord::default() };
+            put(record, Occupant::None, false, with_key(Some(key))).unwrap()
+        };
+        let (older, newer) = (plan(10), plan(30));
+        assert_eq!((older.key_state, older.addition.unwrap().record.job.successor), (None, Some(key.latest)));
+        assert_eq!(newer.key_state.unwrap().version, (30, 0));
+        assert_eq!(newer.addition.unwrap().supersedes, Some(key.latest));
+    }
+}
