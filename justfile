@@ -36,6 +36,10 @@ test-dashboard:
     cargo test --no-run
     cd tests/dashboard && npm ci && npm test
 
+# Check that the library still offers all that the last release did; builds cargo-semver-checks
+test-semver:
+    tests/semver.sh
+
 # Install the committed tree from git and from its archive, embed it, and build each feature alone
 test-packaging:
     tests/packaging.sh
