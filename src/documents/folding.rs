@@ -68,16 +68,22 @@ impl<'a> Folding<'a> {
         loop {
             let (to_publish, staged) = mpsc::channel(UNPUBLISHED);
             let (to_store, published) = mpsc::channel(UNCOMMITTED);
-            let results = tokio::join!(
+            let (staging, publishing, committing) = tokio::join!(
                 self.stage(&mut deliveries, to_publish),
                 publish(staged, sink, to_store),
-                self.store(published, &mut on_commit),
+                self.await_commits(published, &mut on_commit),
             );
-            match results {
-                (Ok(()), Ok(()), Ok(())) => return Ok(()),
-                (Ok(()) | Err(Error::RolledBack), Ok(()), Ok(()) | Err(Error::RolledBack)) => continue,
-                (Err(Error::RolledBack), publishing, storing) => return publishing.and(storing),
-                (staging, publishing, storing) => return publishing.and(staging).and(storing),
+            publishing?;
+            // A rollback is no failure. It only means that there is more to fold.
+            let mut rolled_back = false;
+            for result in [staging, committing] {
+                match result {
+                    Err(Error::RolledBack) => rolled_back = true,
+                    other => other?,
+                }
+            }
+            if !rolled_back {
+                return Ok(());
             }
         }
     }
@@ -114,7 +120,7 @@ impl<'a> Folding<'a> {
     }
 
     /// Waits for each commit, and acknowledges a delivery once its last batch is stored.
-    async fn store(
+    async fn await_commits(
         &self,
         mut published: mpsc::Receiver<Committing>,
         on_commit: &mut impl FnMut(BatchReport),
@@ -179,7 +185,8 @@ async fn publish(
         }
         let changed = batch.outcomes().iter().map(|outcome| outcome.output().is_some()).collect();
         let report = BatchReport { summary: Summary::of(batch.outcomes()), changed };
-        let _ =
-            next.send(Committing { report, started: Instant::now(), stored: Box::pin(batch.commit()) }).await;
+        // The commit starts here. The next step only waits for its end.
+        let (started, stored) = (Instant::now(), Box::pin(batch.commit()));
+        let _ = next.send(Committing { report, started, stored }).await;
     }
 }

@@ -92,6 +92,7 @@ impl Documents {
         mut sink: S,
     ) -> Result<(Vec<bool>, S)> {
         // Waiting here, where a caller can still give up, bounds the work that goes on without one.
+        // The room is not kept, because staging takes it for itself.
         drop(self.0.entrance.room_for(&documents).await?);
         let handle = self.clone();
         let work = async move {
@@ -136,7 +137,7 @@ impl Documents {
         for document in &documents {
             self.0.limits.check_import(document)?;
         }
-        self.0.entrance.stage(StageBatch::unchecked(documents)).await
+        self.0.entrance.stage(StageBatch::verbatim(documents)).await
     }
 
     /// Every committed document, a page in memory at a time. One that changes meanwhile appears
@@ -190,7 +191,7 @@ impl Documents {
 
     /// Merges state that was checked, counted and published when it was first folded.
     pub(crate) async fn restore(&self, documents: Vec<Document>) -> Result<()> {
-        let mut batch = self.0.entrance.stage(StageBatch::unchecked(documents)).await?;
+        let mut batch = self.0.entrance.stage(StageBatch::verbatim(documents)).await?;
         batch.outcomes.clear();
         batch.commit().await
     }

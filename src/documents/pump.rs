@@ -8,8 +8,10 @@ use super::summary::Summary;
 use crate::error::{Result, excerpt};
 
 impl Documents {
-    /// Folds all of `source` into `sink`. No output is lost, though some repeat after a failure, or
-    /// after another caller has dropped an earlier batch.
+    /// Folds all of `source` into `sink`. No output is lost, though some repeat after a failure.
+    ///
+    /// If another caller drops an earlier [`StagedBatch`](super::StagedBatch), the updates after it are
+    /// folded again. The sink may by then have had an output that included the dropped batch.
     ///
     /// Staging, publishing and storing overlap. When a step fails, the batches that are past it
     /// still finish, and the others roll back unacknowledged.
@@ -53,6 +55,7 @@ impl Documents {
             if !delivery.import {
                 document = document.into_update();
             }
+            // For an update, this is the same as `check`.
             match self.limits().check_import(&document) {
                 Ok(()) => delivery.documents.push(document),
                 Err(reason) => {

@@ -70,12 +70,13 @@ impl Stager {
         loop {
             let part = &documents[..self.size.min(documents.len())];
             let allowance = Arc::new(TextAllowance::new(KNOWN_TEXT_BYTES));
-            let mut message = StageBatch::unchecked(part.to_vec());
+            let mut message = StageBatch::verbatim(part.to_vec());
             message.allowance = Some(allowance.clone());
             message.rolled_back = Some(self.rolled_back.clone());
             match self.entrance.stage(message).await {
                 Err(Error::Overloaded(_)) if allowance.is_exceeded() => self.size = part.len() / 2,
                 staged => {
+                    // That was the last part, so the caller's next documents are tried whole.
                     if part.len() == documents.len() {
                         self.size = usize::MAX;
                     }

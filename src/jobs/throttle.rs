@@ -61,13 +61,13 @@ impl Throttle {
         let unserved = idle.saturating_sub(waiting);
         match &self.outage {
             Some(outage) if now >= outage.next_probe => {
-                Demand { now: unserved.min(1), spare: 0, most_setbacks: Some(u32::MAX) }
+                Demand { at_once: unserved.min(1), ahead: 0, most_setbacks: Some(u32::MAX) }
             }
             Some(outage) if outage.certain => Demand::default(),
-            Some(_) => Demand { now: unserved, spare: 0, most_setbacks: Some(0) },
+            Some(_) => Demand { at_once: unserved, ahead: 0, most_setbacks: Some(0) },
             None => {
                 let spare = self.window().saturating_sub(waiting.saturating_sub(idle));
-                Demand { now: unserved, spare, most_setbacks: None }
+                Demand { at_once: unserved, ahead: spare, most_setbacks: None }
             }
         }
     }
@@ -91,14 +91,17 @@ impl Throttle {
                 self.outage = None;
             }
             _ => {
-                let took = attempt.took;
-                self.typical = Some(self.typical.map_or(took, |typical| (typical * 7 + took) / 8));
+                self.note_duration(attempt.took);
                 self.outage = None;
                 self.last_answer = Some(now);
                 self.faulted.clear();
             }
         }
         verdict
+    }
+
+    pub fn note_duration(&mut self, took: Duration) {
+        self.typical = Some(self.typical.map_or(took, |typical| (typical * 7 + took) / 8));
     }
 
     /// Once the processor has answered, a fault says something about it only if the job had never
@@ -156,7 +159,7 @@ mod tests {
             let took = Duration::from_millis(took_ms);
             throttle.observe(&Attempt { id: Id::nil(), setbacks: 0, started: now, took }, answer(), now);
             let demand = throttle.demand(3, 0, now);
-            assert_eq!((demand.now, demand.spare), (1, spare));
+            assert_eq!((demand.at_once, demand.ahead), (1, spare));
         }
     }
 
@@ -165,13 +168,13 @@ mod tests {
         let (mut throttle, mut now) = (Throttle::new(4), Instant::now());
         for backoff in [100, 200, 400] {
             observe(&mut throttle, 0, Verdict::Unavailable("down".into(), None), now);
-            assert_eq!(throttle.demand(0, 0, now + Duration::from_millis(backoff - 1)).now, 0);
+            assert_eq!(throttle.demand(0, 0, now + Duration::from_millis(backoff - 1)).at_once, 0);
             now += Duration::from_millis(backoff);
-            assert_eq!(throttle.demand(0, 0, now).now, 1);
+            assert_eq!(throttle.demand(0, 0, now).at_once, 1);
             throttle.started(now);
         }
         observe(&mut throttle, 0, answer(), now);
-        assert_eq!(throttle.demand(0, 0, now).now, 4);
+        assert_eq!(throttle.demand(0, 0, now).at_once, 4);
     }
 
     #[test]
@@ -186,7 +189,7 @@ mod tests {
                 FAULTS_TO_BE_SURE => (0, None),
                 _ => (4, Some(0)),
             };
-            assert_eq!((demand.now, demand.most_setbacks), expected);
+            assert_eq!((demand.at_once, demand.most_setbacks), expected);
         }
     }
 

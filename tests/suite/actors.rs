@@ -17,28 +17,9 @@ use docfold::jobs::{
     with_context,
 };
 use docfold::{Document, Documents, Error, Result, Scheduler};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::probe::probe;
 use crate::support::jobs::echo;
-
-struct Probe<M>(UnboundedSender<M>);
-
-impl<M: 'static> Actor for Probe<M> {
-    type Context = Context<Self>;
-}
-
-impl<M: Message<Result = ()> + 'static> Handler<M> for Probe<M> {
-    type Result = ();
-
-    fn handle(&mut self, message: M, _: &mut Context<Self>) {
-        let _ = self.0.send(message);
-    }
-}
-
-fn probe<M: Message<Result = ()> + Send + 'static>() -> (Recipient<M>, UnboundedReceiver<M>) {
-    let (sender, messages) = unbounded_channel();
-    (Probe(sender).start().recipient(), messages)
-}
 
 fn version(time: u64) -> Document {
     Document::new("u", time, format!("text {time}")).with_pub_date(time)

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+use std::process::Stdio;
 use std::time::Duration;
 
 use actix_web::{App, test as embedded};
@@ -156,16 +157,16 @@ fn a_batch_larger_than_the_backlog_is_slowed_and_every_text_gets_its_job() {
     let web = daemon.web();
     daemon.sandbox.write("updates", jsonl(&(0..20).map(|n| doc(&n.to_string(), 1, "")).collect::<Vec<_>>()));
     json(web.post("/v1/scheduler/pause", ""), 200);
-    let mut put =
-        Running::start(&mut daemon.sandbox.command(&format!("doc put updates --server {}", web.base)));
-    web.await_jobs("queued", 1);
-    std::thread::sleep(Duration::from_secs(1));
+    web.submit("", "fills the backlog");
+    let mut command = daemon.sandbox.command(&format!("doc put updates --server {}", web.base));
+    let mut put = Running::start(command.stdout(Stdio::null()).stderr(Stdio::null()));
+    std::thread::sleep(Duration::from_secs(2));
     assert!(!put.has_ended(), "the batch did not wait for room");
     assert_eq!(web.stats()["jobs"]["queued"], 1);
 
     json(web.post("/v1/scheduler/resume", ""), 200);
     assert_eq!(put.exit_code(), Some(0));
-    web.await_jobs("succeeded", 20);
+    web.await_jobs("succeeded", 21);
 }
 
 #[test]

@@ -177,6 +177,23 @@ async fn a_version_that_a_plain_storage_refuses_replaces_nothing() {
     assert_eq!(scheduler.wait(id).await, succeeded("kept"));
 }
 
+#[actix::test]
+async fn a_plain_storages_refusals_do_not_announce_a_job_early_or_twice() {
+    let scheduler = Scheduler::new(echo, 1, Plain::default()).await.unwrap();
+    let (subscriber, mut finished) = crate::probe::probe::<docfold::jobs::Finished>();
+    scheduler.subscribe(subscriber);
+    scheduler.pause().await.unwrap();
+    let kept = scheduler.submit(NewJob::new("kept").key("k", 2)).await.unwrap().id;
+    assert!(scheduler.submit(NewJob::new("never").key("k", 3)).await.is_err());
+    let refused = scheduler.queue("unstorable").await.unwrap();
+    scheduler.resume().await.unwrap();
+    scheduler.wait(refused).await.unwrap();
+    let last = scheduler.queue("last").await.unwrap();
+    for id in [kept, refused, last] {
+        assert_eq!(finished.recv().await.unwrap().id(), id);
+    }
+}
+
 #[tokio::test]
 async fn a_stored_type_can_gain_a_field() {
     #[derive(serde::Serialize, serde::Deserialize)]

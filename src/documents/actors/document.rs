@@ -113,7 +113,7 @@ enum Committed {
     NotLoaded,
     Absent,
     /// The text is in the store, and has not been needed.
-    Stored(Head),
+    HeadOnly(Head),
     Written(Version),
     Unwritten(Version),
 }
@@ -180,11 +180,11 @@ impl DocumentActor {
         Ok(match &self.committed {
             Committed::NotLoaded => {
                 let head = self.store.head(&self.url)?;
-                self.committed = head.map_or(Committed::Absent, Committed::Stored);
+                self.committed = head.map_or(Committed::Absent, Committed::HeadOnly);
                 head
             }
             Committed::Absent => None,
-            Committed::Stored(head) => Some(*head),
+            Committed::HeadOnly(head) => Some(*head),
             Committed::Written(version) | Committed::Unwritten(version) => Some(version.head),
         })
     }
@@ -211,7 +211,7 @@ impl DocumentActor {
 
     fn get(&self) -> Result<Option<Document>> {
         match &self.committed {
-            Committed::NotLoaded | Committed::Stored(_) => self.store.get(&self.url),
+            Committed::NotLoaded | Committed::HeadOnly(_) => self.store.get(&self.url),
             Committed::Absent => Ok(None),
             Committed::Written(version) | Committed::Unwritten(version) => {
                 Ok(Some(version.head.document(self.url(), version.text.clone())))

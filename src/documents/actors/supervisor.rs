@@ -42,11 +42,11 @@ pub struct StageBatch {
 impl StageBatch {
     /// Stages `updates` in their order.
     pub fn new(updates: impl IntoIterator<Item = Document>) -> Self {
-        Self::unchecked(updates.into_iter().map(Document::into_update).collect())
+        Self::verbatim(updates.into_iter().map(Document::into_update).collect())
     }
 
     /// Stages documents as they are, so that their first fetch times count.
-    pub(crate) fn unchecked(documents: Vec<Document>) -> Self {
+    pub(crate) fn verbatim(documents: Vec<Document>) -> Self {
         Self { documents, allowance: None, rolled_back: None, permit: None }
     }
 }

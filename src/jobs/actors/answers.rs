@@ -14,10 +14,10 @@ use crate::model::Id;
 pub(crate) enum Wait {
     /// Every change so far. It fails if the next attempt to store them does.
     All,
-    /// As `All`, for an answer that shows jobs. If a job's outcome has to be replaced before it is
-    /// stored, the answer is `Error::RolledBack`, and the caller asks again.
-    AllShown,
-    /// As `AllShown`, but only the changes to this job.
+    /// As `All`, for an answer that shows jobs. If a user's storage refuses a job's outcome, that
+    /// is replaced. The answer is then `Error::RolledBack`, and the caller asks again.
+    AllOrAskAgain,
+    /// As `AllOrAskAgain`, but only the changes to this job.
     Job(Id),
     /// The message's own changes, if it made any, however many attempts they take.
     Own,

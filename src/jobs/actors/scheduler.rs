@@ -69,6 +69,8 @@ struct RunningJob {
     setbacks: u32,
     started: Instant,
     timeout: Option<SpawnHandle>,
+    /// Whether the job has timed out, or was finished or taken away from outside.
+    interrupted: bool,
     /// Cancels the attempt if the scheduler is dropped.
     _guard: DropGuard,
 }
@@ -164,7 +166,7 @@ impl SchedulerActor {
         }
         self.window.retain(|job| !job.ticket.is_revoked());
         let demand = self.throttle.demand(self.running.len(), self.window.len(), now);
-        if demand.now + demand.spare == 0 {
+        if demand.at_once + demand.ahead == 0 {
             return;
         }
         // The backend sends no further notice until this one is taken. Taking it only when there is
@@ -230,18 +232,22 @@ impl SchedulerActor {
             workers.do_send(Run::new(payload, job_context.clone(), context.address().recipient()));
         }
         let _guard = job_context.cancellation.clone().drop_guard();
-        self.running.insert(id, RunningJob { context: job_context, setbacks, started, timeout, _guard });
+        self.running.insert(
+            id,
+            RunningJob { context: job_context, setbacks, started, timeout, interrupted: false, _guard },
+        );
         self.throttle.started(started);
     }
 
     /// The backend is told before the processor is. So whatever the processor then answers comes too late.
-    fn time_out(&self, id: Id, limit: Duration) {
+    fn time_out(&mut self, id: Id, limit: Duration) {
         self.setup.backend.time_out(id, format!("it timed out after {limit:?}"));
         self.interrupt(id);
     }
 
-    fn interrupt(&self, id: Id) {
-        if let Some(running) = self.running.get(&id) {
+    fn interrupt(&mut self, id: Id) {
+        if let Some(running) = self.running.get_mut(&id) {
+            running.interrupted = true;
             running.context.cancel();
         }
     }
@@ -264,7 +270,7 @@ impl SchedulerActor {
     }
 
     /// Frees the worker's place. Past a drain's deadline, anything but a result hands the job back.
-    fn conclude(&mut self, id: Id, mut verdict: Verdict, context: &mut Context<Self>) {
+    fn free_worker(&mut self, id: Id, mut verdict: Verdict, context: &mut Context<Self>) {
         let Some(running) = self.running.remove(&id) else { return };
         if let Some(timer) = running.timeout {
             context.cancel_future(timer);
@@ -273,13 +279,13 @@ impl SchedulerActor {
             && draining.past_deadline
             && verdict.result().is_none()
         {
-            draining.handed_back += 1;
+            draining.handed_back += usize::from(!running.interrupted);
             verdict = Verdict::Released;
         }
-        self.settle(id, verdict, context);
+        self.send_verdict(id, verdict, context);
     }
 
-    fn settle(&mut self, id: Id, verdict: Verdict, context: &mut Context<Self>) {
+    fn send_verdict(&mut self, id: Id, verdict: Verdict, context: &mut Context<Self>) {
         self.unsettled += 1;
         let settled = self.setup.backend.settle(id, verdict);
         let address = context.address();
@@ -294,7 +300,7 @@ impl SchedulerActor {
     fn release_window(&mut self, context: &mut Context<Self>) {
         for job in std::mem::take(&mut self.window) {
             if job.ticket.revoke() {
-                self.settle(job.id, Verdict::Released, context);
+                self.send_verdict(job.id, Verdict::Released, context);
             }
         }
     }
@@ -317,7 +323,7 @@ impl SchedulerActor {
         }
         self.run_at(deadline + DRAIN_GRACE, context, |actor, context| {
             for id in actor.running.keys().copied().collect::<Vec<_>>() {
-                actor.conclude(id, Verdict::Released, context);
+                actor.free_worker(id, Verdict::Released, context);
             }
             actor.advance(context);
         });
@@ -329,9 +335,15 @@ impl Handler<Returned> for SchedulerActor {
 
     fn handle(&mut self, Returned { id, outcome, took }: Returned, context: &mut Context<Self>) {
         self.processed += 1;
-        let Some(&RunningJob { setbacks, started, .. }) = self.running.get(&id) else { return };
-        let verdict = self.observe(&Attempt { id, setbacks, started, took }, Verdict::of(outcome), context);
-        self.conclude(id, verdict, context);
+        let Some(&RunningJob { setbacks, started, interrupted, .. }) = self.running.get(&id) else { return };
+        let mut verdict = Verdict::of(outcome);
+        if interrupted && verdict.result().is_none() {
+            // The processor was told to give up, so its error says nothing about its health.
+            self.throttle.note_duration(took);
+        } else {
+            verdict = self.observe(&Attempt { id, setbacks, started, took }, verdict, context);
+        }
+        self.free_worker(id, verdict, context);
         self.advance(context);
     }
 }

@@ -100,20 +100,21 @@ impl StorageActor {
         if self.failure.is_some() {
             return WhenStored::now(answer);
         }
-        if std::mem::take(&mut self.jobs.available) {
+        if std::mem::take(&mut self.jobs.may_have_more) {
             self.events.available();
         }
         self.queue_sync(context);
 
-        let is_awaited = |changes: &Unsynced| match wait {
+        // The answer waits for the latest sync that has a change on which it depends.
+        let depends_on = |changes: &Unsynced| match wait {
             Wait::Job(id) => changes.touched.contains(&id),
             _ => changes.count > 0,
         };
         if wait == Wait::Own && self.jobs.unsynced.count == changes_before {
             WhenStored::now(answer)
-        } else if is_awaited(&self.jobs.unsynced) {
+        } else if depends_on(&self.jobs.unsynced) {
             self.waiting.hold(wait, answer)
-        } else if let Some(sync) = self.syncing.as_mut().filter(|sync| is_awaited(&sync.changes)) {
+        } else if let Some(sync) = self.syncing.as_mut().filter(|sync| depends_on(&sync.changes)) {
             sync.answers.hold(wait, answer)
         } else {
             WhenStored::now(answer)
@@ -197,7 +198,7 @@ impl StorageActor {
     fn refused(&mut self, refusal: Refusal, context: &mut Context<Self>) -> Result<()> {
         let Refusal { id, error, of_the_outcome } = refusal;
         if of_the_outcome && self.jobs.refuse_outcome(id, &error)? {
-            let shows_jobs = |wait| matches!(wait, Wait::AllShown | Wait::Job(_));
+            let shows_jobs = |wait| matches!(wait, Wait::AllOrAskAgain | Wait::Job(_));
             self.waiting.release_where(shows_jobs, &Err(Error::RolledBack));
             self.queue_sync(context);
             return Ok(());
@@ -304,7 +305,7 @@ impl Handler<Cancel> for StorageActor {
     type Result = WhenStored<Option<Job>>;
 
     fn handle(&mut self, Cancel(id): Cancel, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllShown, context, |jobs| jobs.end(id, &Verdict::Cancelled))
+        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.finish_from_outside(id, &Verdict::Cancelled))
     }
 }
 
@@ -312,7 +313,7 @@ impl Handler<TimeOut> for StorageActor {
     type Result = WhenStored<Option<Job>>;
 
     fn handle(&mut self, TimeOut(id, error): TimeOut, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllShown, context, |jobs| jobs.end(id, &Verdict::Failed(error)))
+        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.finish_from_outside(id, &Verdict::Failed(error)))
     }
 }
 
@@ -368,7 +369,7 @@ impl Handler<GetLatest> for StorageActor {
     type Result = WhenStored<Option<Job>>;
 
     fn handle(&mut self, GetLatest(key): GetLatest, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllShown, context, |jobs| jobs.latest(&key))
+        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.latest(&key))
     }
 }
 
@@ -376,7 +377,9 @@ impl Handler<ListJobs> for StorageActor {
     type Result = WhenStored<Page>;
 
     fn handle(&mut self, message: ListJobs, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllShown, context, |jobs| jobs.list(&message.filter, message.before, message.limit))
+        self.apply(Wait::AllOrAskAgain, context, |jobs| {
+            jobs.list(&message.filter, message.before, message.limit)
+        })
     }
 }
 
@@ -384,7 +387,7 @@ impl Handler<CountJobs> for StorageActor {
     type Result = WhenStored<Stats>;
 
     fn handle(&mut self, _: CountJobs, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllShown, context, |jobs| jobs.stats())
+        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.stats())
     }
 }
 

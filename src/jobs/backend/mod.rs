@@ -113,9 +113,9 @@ pub(crate) struct ClaimedJob {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Demand {
     /// For idle workers.
-    pub now: usize,
+    pub at_once: usize,
     /// For workers that will be idle in a moment. A backend may ignore it.
-    pub spare: usize,
+    pub ahead: usize,
     /// Set during an outage. The backend then looks at the first [`PROBE_WINDOW`] jobs that may start,
     /// and picks those with the fewest setbacks, which must be no more than this.
     pub most_setbacks: Option<u32>,

@@ -94,7 +94,8 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
     }
     let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
     let job = Job { created_at: known.now, run_at, rank: known.next_rank, ..new.job };
-    Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, true))
+    let leads_its_key = true;
+    Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, leads_its_key))
 }
 
 /// The plan for a submission that its key makes unnecessary, if it does.
@@ -140,7 +141,8 @@ pub(crate) fn put(
     if let Some(key) = newer {
         record.job = supersede(record.job, key.latest, known.now);
     }
-    Ok(Plan::add(record, &known, newer.is_none()))
+    let leads_its_key = newer.is_none();
+    Ok(Plan::add(record, &known, leads_its_key))
 }
 
 fn normalised(mut job: Job, known: &Known) -> Job {

@@ -85,3 +85,30 @@ async fn a_drain_hands_back_a_job_that_ignores_its_deadline() {
     assert_eq!(drained.await.unwrap(), Ok(1));
     assert_eq!(bench.status(id).await, Status::Queued);
 }
+
+#[actix::test]
+async fn a_probe_that_times_out_does_not_end_an_outage() {
+    let mut bench = Bench::new();
+    bench.submit(NewJob::new("").timeout(Duration::from_secs(60))).await;
+    bench.runs.recv().await.unwrap().finish(Err(ProcessError::unavailable("down")), Duration::ZERO);
+    assert!(bench.stats().await.unavailable.is_some());
+    bench.time.advance(Duration::from_secs(3600));
+    let probe = bench.runs.recv().await.unwrap();
+    bench.time.advance(Duration::from_secs(60));
+    probe.context().cancelled().await;
+    probe.finish(Err("it was stopped".into()), Duration::from_secs(60));
+    assert_eq!(bench.stats().await.unavailable.as_deref(), Some("down"));
+}
+
+#[actix::test]
+async fn a_drain_does_not_count_a_job_that_has_timed_out_as_queued_again() {
+    let mut bench = Bench::new();
+    bench.submit(NewJob::new("").timeout(Duration::from_secs(1))).await;
+    let run = bench.runs.recv().await.unwrap();
+    bench.time.advance(Duration::from_secs(1));
+    run.context().cancelled().await;
+    let drained = bench.scheduler.send(Drain::within(Duration::ZERO));
+    assert_eq!(bench.stats().await.busy, 1);
+    bench.time.advance(DRAIN_GRACE);
+    assert_eq!(drained.await.unwrap(), Ok(0));
+}

@@ -42,7 +42,7 @@ async fn nobody_sees_a_final_status_whose_sync_fails() {
     let (storage, mut begun, end) = gated();
     end.send(Ok(())).and_then(|()| end.send(Ok(()))).unwrap();
     let id = storage.send(submit()).await.unwrap().unwrap().id;
-    let claims = storage.send(Claim(Demand { now: 1, ..Demand::default() })).await.unwrap().unwrap();
+    let claims = storage.send(Claim(Demand { at_once: 1, ..Demand::default() })).await.unwrap().unwrap();
     claims.jobs[0].ticket.start(Clock::default().now());
     assert_eq!(storage.send(GetStatus(id)).await.unwrap(), Ok(Some(Status::Running)));
     storage.do_send(Settle(id, Verdict::Failed("bad".into())));

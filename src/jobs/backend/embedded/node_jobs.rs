@@ -48,6 +48,12 @@ impl Unsynced {
         self.interrupted.extend(other.interrupted);
     }
 
+    /// For a job whose final status is taken back before it was stored, and so must not be announced.
+    pub(super) fn forget_end_of(&mut self, id: Id) {
+        self.finished.retain(|finished| *finished != id);
+        self.failed.retain(|job| job.id != id);
+    }
+
     fn touch(&mut self, id: Id) {
         self.count += 1;
         self.touched.insert(id);
@@ -58,7 +64,7 @@ pub(crate) struct NodeJobs {
     pub store: JobStore,
     pub unsynced: Unsynced,
     /// Whether a claim may find more than the last one did.
-    pub available: bool,
+    pub may_have_more: bool,
     pub(super) reserved: Reservations,
     pub(super) clock: Clock,
     policy: Policy,
@@ -69,7 +75,7 @@ impl NodeJobs {
         Self {
             store,
             unsynced: Unsynced::default(),
-            available: false,
+            may_have_more: false,
             reserved: Reservations::new(),
             clock,
             policy: Policy::UNLIMITED,
@@ -82,7 +88,7 @@ impl NodeJobs {
         let mut suspects = self.store.reserved()?;
         while let Some(id) = suspects.pop() {
             if let Some(job) = self.store.job(id)? {
-                self.conclude(&job, rules::start(job.clone(), self.clock.now()), &Verdict::Lost)?;
+                self.apply_verdict(&job, rules::start(job.clone(), self.clock.now()), &Verdict::Lost)?;
             }
             self.store.set_reserved(&suspects)?;
             self.store.boundary()?;
@@ -170,12 +176,12 @@ impl NodeJobs {
             self.store.set_idempotent(name, job.id)?;
         }
         if let Some(id) = supersedes
-            && self.revoke(id)
+            && self.prevent_start(id)
             && let Some(old) = self.store.job(id)?
         {
             self.update(&old, rules::supersede(old.clone(), job.id, self.clock.now()), None)?;
         }
-        self.offer(job);
+        self.make_way_for(job);
         Ok(())
     }
 
@@ -190,8 +196,8 @@ impl NodeJobs {
             if self.reserved.contains(id) {
                 continue;
             }
-            let starts_at_once = claims.jobs.len() < demand.now;
-            if claims.jobs.len() == demand.now + demand.spare
+            let starts_at_once = claims.jobs.len() < demand.at_once;
+            if claims.jobs.len() == demand.at_once + demand.ahead
                 || (!starts_at_once && waiting_bytes > SPARE_BYTES)
             {
                 break;
@@ -237,7 +243,7 @@ impl NodeJobs {
     fn candidates(&self, demand: Demand) -> Result<Vec<Id>> {
         let blocked = self.reserved.blocked_entries();
         let Some(most_setbacks) = demand.most_setbacks else {
-            return self.store.ready(demand.now + demand.spare + blocked);
+            return self.store.ready(demand.at_once + demand.ahead + blocked);
         };
         let mut jobs = Vec::new();
         for id in self.store.ready(PROBE_WINDOW + blocked)? {
@@ -268,21 +274,21 @@ impl NodeJobs {
     /// Ends a reservation, with how its attempt ended.
     pub fn settle(&mut self, id: Id, verdict: &Verdict) -> Result<()> {
         let Some(reservation) = self.unreserve(id) else { return Ok(()) };
-        self.conclude(&reservation.job, reservation.view(reservation.job.clone()), verdict)
+        self.apply_verdict(&reservation.job, reservation.view(reservation.job.clone()), verdict)
     }
 
     /// Finishes a job from outside. If a worker has it, its reservation lasts until that is settled.
-    pub fn end(&mut self, id: Id, verdict: &Verdict) -> Result<Option<Job>> {
-        if !self.revoke(id) {
+    pub fn finish_from_outside(&mut self, id: Id, verdict: &Verdict) -> Result<Option<Job>> {
+        if !self.prevent_start(id) {
             self.unsynced.interrupted.push(id);
         }
         let Some(job) = self.store.job(id)? else { return Ok(None) };
-        self.conclude(&job, self.view(job.clone()), verdict)?;
+        self.apply_verdict(&job, self.view(job.clone()), verdict)?;
         self.store.job(id)
     }
 
     /// `seen` is the `stored` job as callers see it, which may be running.
-    fn conclude(&mut self, stored: &Job, seen: Job, verdict: &Verdict) -> Result<()> {
+    fn apply_verdict(&mut self, stored: &Job, seen: Job, verdict: &Verdict) -> Result<()> {
         let latest = self.key_state(stored)?.map(|key| key.latest);
         let mut job = rules::settle(seen, verdict, latest, &self.policy, self.clock.now());
         if job.setbacks() > stored.setbacks() {
@@ -298,10 +304,10 @@ impl NodeJobs {
         self.unsynced.count += 1;
         if paused {
             for id in self.reserved.ids() {
-                self.revoke(id);
+                self.prevent_start(id);
             }
         }
-        self.available = true;
+        self.may_have_more = true;
         Ok(())
     }
 
@@ -348,26 +354,26 @@ impl NodeJobs {
         if new.status == JobState::Failed {
             self.unsynced.failed.push(new.clone());
         }
-        self.offer(&new);
+        self.make_way_for(&new);
         self.reserved.update(new);
         Ok(())
     }
 
     /// If `job` is waiting, the reserved jobs of a lower priority go back behind it.
-    fn offer(&mut self, job: &Job) {
+    fn make_way_for(&mut self, job: &Job) {
         if job.status != JobState::Queued {
             return;
         }
-        self.available = true;
+        self.may_have_more = true;
         if job.run_at.is_none() {
             for id in self.reserved.below(job.priority) {
-                self.revoke(id);
+                self.prevent_start(id);
             }
         }
     }
 
     /// Keeps the job from starting on its present reservation. Returns `false` if it has already started.
-    pub(super) fn revoke(&mut self, id: Id) -> bool {
+    pub(super) fn prevent_start(&mut self, id: Id) -> bool {
         let Some(reservation) = self.reserved.get(id) else { return true };
         let ticket = reservation.ticket.clone();
         if ticket.revoke() {
@@ -379,7 +385,7 @@ impl NodeJobs {
     fn unreserve(&mut self, id: Id) -> Option<Reservation> {
         let reservation = self.reserved.remove(id)?;
         self.unsynced.touch(id);
-        self.available = true;
+        self.may_have_more = true;
         Some(reservation)
     }
 

@@ -80,7 +80,7 @@ impl NodeJobs {
         };
         let before = submission.before.clone();
         let Some(job) = self.store.job(id)? else { return Ok(()) };
-        if !self.revoke(id) {
+        if !self.prevent_start(id) {
             return Ok(());
         }
         let led_its_key = self.key_state(&job)?.is_some_and(|key| key.latest == id);
@@ -88,6 +88,7 @@ impl NodeJobs {
         if led_its_key && let Some((name, (key, replaced))) = job.key.zip(before) {
             self.store.set_key_state(&name, &key)?;
             if let Some(cancelled) = self.store.job(key.latest)?.filter(|old| old.successor == Some(id)) {
+                self.unsynced.forget_end_of(cancelled.id);
                 self.update(&cancelled, replaced, None)?;
             }
         }
@@ -101,6 +102,7 @@ impl NodeJobs {
         if failed.error == job.error {
             return Ok(false);
         }
+        self.unsynced.forget_end_of(id);
         self.update(&job, failed, None).map(|()| true)
     }
 

@@ -100,7 +100,7 @@ impl Backend for PostgresBackend {
 
     /// No spare job is claimed, because another node could be running it.
     fn claim(&self, demand: Demand) -> Pending<Claims> {
-        if demand.now == 0 {
+        if demand.at_once == 0 {
             return Box::pin(async { Ok(Claims::default()) });
         }
         let (reply, answer) = oneshot::channel();

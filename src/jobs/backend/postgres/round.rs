@@ -52,7 +52,7 @@ impl<'a> Round<'a> {
         let next_due = rows::time(&state, 2)?;
 
         self.apply(connection, rulings).await?;
-        if demand.now > 0 && !paused {
+        if demand.at_once > 0 && !paused {
             self.promote(connection, next_due).await?;
             self.claim(connection, rulings, demand).await?;
         }
@@ -125,7 +125,7 @@ impl<'a> Round<'a> {
                 if making_way { break } else { continue }
             }
             started.push(self.lease(job, &row, alone)?);
-            if alone || started.len() == demand.now {
+            if alone || started.len() == demand.at_once {
                 break;
             }
         }
@@ -211,7 +211,7 @@ macro_rules! that_may_start {
 /// Locks the next jobs to start, with their payloads. There is one more than `demand` asks for,
 /// because one that must run alone may be passed by.
 async fn lock_candidates(connection: &Connection, demand: Demand, ours: &[Id]) -> Result<Vec<Row>> {
-    let limit = demand.now as i64 + 1;
+    let limit = demand.at_once as i64 + 1;
     let Some(most_setbacks) = demand.most_setbacks else {
         let sql = concat!(
             "SELECT ",
