@@ -17,6 +17,7 @@ mod job_crash;
 mod limits;
 mod logs;
 mod power;
+#[path = "../../src/probe.rs"]
 mod probe;
 mod processors;
 mod scheduler;
