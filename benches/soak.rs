@@ -48,7 +48,7 @@ fn main() {
     });
 
     println!("| Daemon | Peak in each quarter | 1 | 2 | 3 | 4 |\n|---|---|--:|--:|--:|--:|");
-    for (daemon, name) in ["on sled alone", "on Kafka and PostgreSQL"].into_iter().enumerate() {
+    for (daemon, name) in ["embedded", "on Kafka and PostgreSQL"].into_iter().enumerate() {
         for (index, measure) in MEASURES.into_iter().enumerate() {
             let peak =
                 |quarter: &[[[u64; 4]; 2]]| quarter.iter().map(|all| all[daemon][index]).max().unwrap();

@@ -110,3 +110,14 @@ pub(crate) fn spawn_thread(name: &str, body: impl FnOnce() + Send + 'static) -> 
         Err(error) => Err(Error::Overloaded(format!("cannot start the {name} thread: {error}"))),
     }
 }
+
+/// As [`spawn_thread`], for a thread that ends before `scope` does.
+#[cfg(feature = "kafka")]
+pub(crate) fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope std::thread::Scope<'scope, '_>,
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'scope,
+) -> Result<std::thread::ScopedJoinHandle<'scope, T>> {
+    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, body);
+    spawned.map_err(|error| Error::Overloaded(format!("cannot start the {name} thread: {error}")))
+}

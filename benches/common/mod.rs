@@ -47,3 +47,11 @@ pub fn disk_mb(path: &Path) -> u64 {
 pub fn size_argument() -> Option<u64> {
     std::env::args().find_map(|argument| argument.parse().ok())
 }
+
+/// The processor time that a live process has used, on Linux.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit(") ").next().unwrap().split(' ');
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / TICKS_A_SECOND).sum()
+}

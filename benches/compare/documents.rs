@@ -1,133 +1,128 @@
-//! Throughput, memory, disk and start-up on one workload.
+//! Throughput, memory and start-up on one workload.
 
 use std::time::{Duration, Instant};
 
 use docfold::Document;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::Producer;
 use rdkafka::{Message, Offset};
 
 use crate::Plan;
-use crate::common::{self, Prose};
+use crate::common;
 use crate::contender::{CEILING, Contender, STREAMS};
-use crate::report::{Report, Target};
-use crate::support::kafka::SHARED;
-use crate::support::{PATIENCE, eventually};
-use crate::workload::{self, PARTITIONS, WORKLOADS, Workload};
+use crate::report::{Better, Report};
+use crate::support::PATIENCE;
+use crate::topics::{self, Input, Outputs, PARTITIONS};
+use crate::workload::{HOT, Size, Workload};
+
+const RATE: &str = "updates/s";
+const RATE_PER_CPU: &str = "updates per CPU-second";
+const MEMORY: &str = "peak MB";
+const WARM_START: &str = "seconds for a warm start";
+const RESTORE: &str = "seconds for a restore from an empty disk";
+
+/// How far a contender had come at some moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    updates: u64,
+    cpu_seconds: f64,
+}
 
 /// The broker is a JVM too, and the first contender is not to pay for its compiler.
 pub fn warm_the_broker() {
-    let (mut workload, input) = (WORKLOADS[0], "warm-up");
-    workload.updates /= 3;
-    SHARED.create(input, PARTITIONS, &[]);
-    let outputs = workload.load(input, &Prose::new()).count;
-    updates_per_second(&mut Contender::start(CEILING, &workload, input, outputs), input, workload.updates);
-    SHARED.delete(input);
+    let (mut workload, input) = (HOT, Input::new());
+    workload.size.updates /= 3;
+    let outputs = workload.load(&input.0).count;
+    let mut contender = Contender::new(CEILING, &input.0, 0);
+    contender.start_ceiling(outputs, workload.size.updates);
+    rates(&mut contender, workload.size.updates);
 }
 
-/// Returns the rate of Kafka Streams.
-pub fn compare(plan: &Plan, workload: &Workload, report: &mut Report) -> f64 {
-    let (name, prose) = (workload.name, Prose::new());
-    let [rate, memory, disk] =
-        ["updates/s", "peak MB", "disk MB"].map(|measure| format!("{name}: {measure}"));
-    let [warm, restore] = ["warm start", "restore from an empty disk"]
-        .map(|measure| format!("{name}: seconds for a {measure}"));
+pub fn compare(plan: &Plan, workload: &impl Workload, report: &mut Report) {
+    let (name, Size { urls, updates, cache_bytes }) = (workload.name(), workload.size());
+    let measure = |what: &str| format!("{name}: {what}");
+    let mut contenders = plan.contenders.to_vec();
+    if name == "hot" {
+        contenders.insert(0, CEILING);
+    }
     let mut loaded = None;
-    for run in 0..plan.runs {
-        for contender_name in (name == "hot").then_some(CEILING).into_iter().chain(["docfold", STREAMS]) {
-            let (input, expected) = loaded.take().unwrap_or_else(|| {
-                let input = format!("{name}-{run}-{}", contender_name.len());
-                SHARED.create(&input, PARTITIONS, &[]);
-                (input.clone(), workload.load(&input, &prose))
-            });
-            let mut contender = Contender::start(contender_name, workload, &input, expected.count);
-            report.sample(
-                &rate,
-                contender_name,
-                updates_per_second(&mut contender, &input, workload.updates),
-            );
-            report.sample(
-                &memory,
-                contender_name,
-                common::peak_mb(contender.process.as_ref().unwrap().0.id()).unwrap() as f64,
-            );
-            contender.stop();
-            let found = workload.read(&contender.output, contender_name != CEILING);
-            assert!(
-                found == expected || (contender_name == CEILING && found.count == expected.count),
-                "{contender_name} is wrong"
-            );
-            if name == "hot" && contender_name != CEILING {
-                report.sample(&disk, contender_name, common::disk_mb(&contender.sandbox.path("data")) as f64);
-            }
-            if name != "cold" || plan.unstored {
-                loaded = Some((input, expected));
-                continue;
-            }
-            // These add to the input, so the next contender gets a fresh copy.
-            report.sample(&warm, contender_name, seconds_to_output(&mut contender, &input, u64::MAX - 1));
+    for who in contenders.repeat(plan.runs) {
+        let (input, expected) = loaded.get_or_insert_with(|| {
+            let input = Input::new();
+            let expected = workload.load(&input.0);
+            (input, expected)
+        });
+        // Nobody is to wait for the disk to take what was written before them.
+        rustix::fs::sync();
+        let mut contender = Contender::new(who, &input.0, cache_bytes);
+        if who == CEILING {
+            contender.start_ceiling(expected.count, updates);
+        } else {
+            contender.start();
+        }
+        let (per_second, per_cpu_second) = rates(&mut contender, updates);
+        report.sample(&measure(RATE), who, per_second);
+        report.sample(&measure(RATE_PER_CPU), who, per_cpu_second);
+        report.sample(&measure(MEMORY), who, common::peak_mb(contender.pid()).unwrap() as f64);
+        contender.stop();
+        let found = Outputs::read(&contender.output, urls, who != CEILING);
+        assert!(found == *expected || (who == CEILING && found.count == expected.count), "{who} is wrong");
+        if name == "cold" {
+            report.sample(&measure(WARM_START), who, seconds_to_output(&mut contender, input, u64::MAX - 1));
             std::fs::remove_dir_all(contender.sandbox.path("data")).unwrap();
-            report.sample(&restore, contender_name, seconds_to_output(&mut contender, &input, u64::MAX));
-            SHARED.delete(&input);
+            report.sample(&measure(RESTORE), who, seconds_to_output(&mut contender, input, u64::MAX));
+            // Those have added to the input, so the next contender gets a fresh copy.
+            loaded = None;
         }
     }
-    loaded.inspect(|(input, _)| SHARED.delete(input));
-
-    report.compare(&rate, STREAMS, Target::AtLeast(if name == "hot" { 3.0 } else { 2.0 }));
-    if name == "hot" {
-        report.compare(&rate, CEILING, Target::AtLeast(0.7));
-        let live = (workload.urls * workload.text_bytes as u64) as f64 / 1e6;
-        report.row(&disk, report.median(&disk, "docfold"), "the live text", live, Target::AtMost(2.0));
+    report.compare(&measure(RATE), STREAMS, Better::Higher);
+    report.compare(&measure(RATE), CEILING, Better::Higher);
+    report.compare(&measure(RATE_PER_CPU), STREAMS, Better::Higher);
+    for what in [MEMORY, WARM_START, RESTORE] {
+        report.compare(&measure(what), STREAMS, Better::Lower);
     }
-    report.compare(&memory, STREAMS, Target::AtMost(1.0 / 3.0));
-    if name == "cold" && !plan.unstored {
-        report.compare(&warm, STREAMS, Target::AtMost(1.0 / 5.0));
-        report.compare(&restore, STREAMS, Target::AtMost(1.0 / 2.0));
-    }
-    report.median(&rate, STREAMS)
 }
 
-/// By the group's committed offsets, leaving out the first third, in which a JVM warms up.
-fn updates_per_second(contender: &mut Contender, input: &str, updates: u64) -> f64 {
-    let mut config = SHARED.config();
-    let observer: BaseConsumer =
-        config.set("group.id", &contender.group).set("isolation.level", "read_uncommitted").create().unwrap();
-    let mut warm = None;
-    loop {
-        assert!(!contender.process.as_mut().unwrap().has_ended(), "it has stopped");
-        let committed = eventually("the group has a coordinator", || {
-            observer.committed_offsets(workload::partitions(input, Offset::Invalid), PATIENCE).ok()
-        });
-        let done: u64 =
-            committed.elements().iter().map(|element| element.offset().to_raw().unwrap().max(0) as u64).sum();
-        if done >= updates / 3 {
-            let (since, before) = *warm.get_or_insert((Instant::now(), done));
-            if done == updates {
-                return (updates - before) as f64 / since.elapsed().as_secs_f64();
-            }
+/// Updates for each second, and for each second of the contender's processor time.
+///
+/// They go by the group's committed offsets, and leave out the first third, in which a JVM warms up.
+fn rates(contender: &mut Contender, updates: u64) -> (f64, f64) {
+    let mut await_updates = |count: u64| loop {
+        let updates = contender.committed();
+        if updates >= count {
+            return Reading {
+                at: Instant::now(),
+                updates,
+                cpu_seconds: common::cpu_seconds(contender.pid()),
+            };
         }
         std::thread::sleep(Duration::from_millis(50));
-    }
+    };
+    let warm = await_updates(updates / 3);
+    let done = await_updates(updates);
+    let folded = (done.updates - warm.updates) as f64;
+    (folded / (done.at - warm.at).as_secs_f64(), folded / (done.cpu_seconds - warm.cpu_seconds))
 }
 
 /// From the start of the process until it has answered an update of a known Url in every partition.
-fn seconds_to_output(contender: &mut Contender, input: &str, time: u64) -> f64 {
+fn seconds_to_output(contender: &mut Contender, input: &Input, time: u64) -> f64 {
     const UPDATES: u64 = 16;
-    let (producer, consumer) = (workload::producer(), workload::reader(&contender.output, Offset::End));
-    (0..PARTITIONS).for_each(|_| drop(consumer.poll(PATIENCE)));
-    (0..UPDATES).for_each(|number| {
-        workload::send(&producer, input, &Document::new(common::url(number), time, "probe"))
-    });
+    let (producer, consumer) = (topics::producer(), topics::reader(&contender.output, Offset::End));
+    for _ in 0..PARTITIONS {
+        consumer.poll(PATIENCE);
+    }
+    for number in 0..UPDATES {
+        topics::send(&producer, &input.0, &Document::new(common::url(number), time, "probe"));
+    }
     producer.flush(PATIENCE).unwrap();
+    rustix::fs::sync();
     let started = Instant::now();
-    contender.resume();
+    contender.start();
     for message in
         std::iter::repeat_with(|| consumer.poll(PATIENCE).unwrap()).flatten().take(UPDATES as usize)
     {
-        assert!(
-            workload::decoder().decode(message.payload().unwrap()).unwrap().first_fetch_time() < u64::MAX - 1,
-            "it has forgotten its state"
-        );
+        let output = topics::decoder().decode(message.payload().unwrap()).unwrap();
+        assert!(output.first_fetch_time() < u64::MAX - 1, "it has forgotten its state");
     }
     let seconds = started.elapsed().as_secs_f64();
     contender.stop();

@@ -11,7 +11,7 @@ use docfold::jobs::{JobRecord, PostgresJobs, Scheduler, SledJobs, Storage};
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::report::{Report, Target};
+use crate::report::{Better, Report};
 use crate::support::postgres::POSTGRES;
 use crate::support::process::{Finished, Running, Sandbox};
 use crate::support::{eventually, free_ports};
@@ -52,15 +52,15 @@ pub fn compare(plan: &Plan, report: &mut Report) {
         }
         let [bullmq, river] = ["BullMQ", "River"].map(|name| (name, report.median(&embedded, name)));
         let (faster, rate) = if bullmq.1 > river.1 { bullmq } else { river };
-        for (measure, peer, theirs, target) in
-            [(&embedded, faster, rate, 5.0), (&http, faster, rate, 2.5), (&postgres, river.0, river.1, 1.0)]
+        for (measure, (peer, theirs)) in
+            [(&embedded, (faster, rate)), (&http, (faster, rate)), (&postgres, river)]
         {
-            report.row(measure, report.median(measure, "docfold"), peer, theirs, Target::AtLeast(target));
+            report.row(measure, peer, theirs, Better::Higher);
         }
     }
     let measure = "% of worker time in 10 ms jobs";
     (0..plan.runs).for_each(|_| report.sample(measure, "docfold", system.block_on(worker_use())));
-    report.row(measure, report.median(measure, "docfold"), "all of it", 100.0, Target::AtLeast(0.98));
+    report.row(measure, "all of it", 100.0, Better::Higher);
 }
 
 /// A peer checks its own results, and prints its seconds.

@@ -1,6 +1,6 @@
 //! docfold beside Kafka Streams, BullMQ and River. `docs/performance.md` has the method.
 //!
-//! `just bench [quick] [once] [unstored] [PART...]`; the parts are hot, cold, small, pages, latency and jobs.
+//! `just bench [quick] [once] [alone] [PART...]`, where a part is one of [`PARTS`].
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -9,16 +9,20 @@ mod support;
 
 mod ceiling;
 mod contender;
+mod corpus;
 mod documents;
+mod failover;
 mod jobs;
 mod latency;
 mod report;
+mod topics;
 mod workload;
 
 use std::process::Command;
 
+use contender::{DOCFOLD, STREAMS};
 use report::Report;
-use workload::WORKLOADS;
+use workload::{COLD, HOT, WORKLOADS};
 
 /// As in the `docfold` binary.
 #[global_allocator]
@@ -28,11 +32,11 @@ struct Plan {
     /// Whether to divide the work, and the cache with it, and to run once.
     quick: bool,
     runs: usize,
-    /// Whether docfold is to keep all state in its actors. That is no fair race: it shows what sled costs.
-    unstored: bool,
+    /// Those that fold documents. `alone` leaves only docfold, for profiling.
+    contenders: &'static [&'static str],
 }
 
-const PARTS: [&str; 6] = ["hot", "cold", "small", "pages", "latency", "jobs"];
+const PARTS: [&str; 8] = ["hot", "cold", "small", "pages", "corpus", "latency", "failover", "jobs"];
 
 fn peer(arguments: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run.sh"));
@@ -48,8 +52,11 @@ fn main() {
         return ceiling::run(rest);
     }
     let given = |word: &str| arguments.iter().any(|argument| argument == word);
-    let runs = if given("quick") || given("once") { 1 } else { 3 };
-    let plan = Plan { quick: given("quick"), runs, unstored: given("unstored") };
+    let plan = Plan {
+        quick: given("quick"),
+        runs: if given("quick") || given("once") { 1 } else { 3 },
+        contenders: if given("alone") { &[DOCFOLD] } else { &[DOCFOLD, STREAMS] },
+    };
     let wanted = |part: &str| given(part) || !PARTS.into_iter().any(given);
     assert!(peer(&["build"]).status().unwrap().success() && peer(&["versions"]).status().unwrap().success());
 
@@ -57,14 +64,20 @@ fn main() {
     if PARTS.into_iter().any(|part| part != "jobs" && wanted(part)) {
         documents::warm_the_broker();
     }
-    for workload in WORKLOADS {
-        let latency = workload.name == "hot" && wanted("latency");
-        if wanted(workload.name) || latency {
-            let streams_rate = documents::compare(&plan, &workload.scaled(&plan), &mut report);
-            if latency {
-                latency::compare(&plan, &workload.scaled(&plan), streams_rate / 2.0, &mut report);
-            }
+    for workload in WORKLOADS.into_iter().filter(|workload| wanted(workload.name)) {
+        documents::compare(&plan, &workload.scaled(&plan), &mut report);
+    }
+    if wanted("corpus") {
+        match corpus::Corpus::read(&plan) {
+            Some(corpus) => documents::compare(&plan, &corpus, &mut report),
+            None => eprintln!("leaving out the corpus, because DOCFOLD_TEST_CORPUS names no file"),
         }
+    }
+    if wanted("latency") {
+        latency::compare(&plan, &HOT.scaled(&plan), &mut report);
+    }
+    if wanted("failover") {
+        failover::compare(&plan, &COLD.scaled(&plan), &mut report);
     }
     if wanted("jobs") {
         jobs::compare(&plan, &mut report);

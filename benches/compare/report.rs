@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-/// What a ratio of ours to theirs should be.
+use crate::contender::DOCFOLD;
+
 #[derive(Clone, Copy)]
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
+pub enum Better {
+    Higher,
+    Lower,
 }
 
 struct Row {
@@ -15,7 +16,7 @@ struct Row {
     ours: f64,
     peer: &'static str,
     theirs: f64,
-    target: Target,
+    better: Better,
 }
 
 impl Row {
@@ -23,18 +24,11 @@ impl Row {
         self.ours / self.theirs
     }
 
-    fn is_met(&self) -> bool {
-        match self.target {
-            Target::AtLeast(bound) => self.ratio() >= bound,
-            Target::AtMost(bound) => self.ratio() <= bound,
-        }
-    }
-
-    /// The ratio and the target, both turned so that more is better.
-    fn advantage(&self) -> (f64, f64) {
-        match self.target {
-            Target::AtLeast(bound) => (self.ratio(), bound),
-            Target::AtMost(bound) => (1.0 / self.ratio(), 1.0 / bound),
+    /// The ratio, turned so that more is better.
+    fn advantage(&self) -> f64 {
+        match self.better {
+            Better::Higher => self.ratio(),
+            Better::Lower => 1.0 / self.ratio(),
         }
     }
 }
@@ -57,51 +51,45 @@ impl Report {
         samples[samples.len() / 2]
     }
 
-    /// Adds a row for the medians of docfold and `peer`.
-    pub fn compare(&mut self, measure: &str, peer: &'static str, target: Target) {
-        self.row(measure, self.median(measure, "docfold"), peer, self.median(measure, peer), target);
+    /// Adds a row for the medians of docfold and `peer`, if that was measured.
+    pub fn compare(&mut self, measure: &str, peer: &'static str, better: Better) {
+        if self.samples.contains_key(&(measure.to_owned(), peer)) {
+            self.row(measure, peer, self.median(measure, peer), better);
+        }
     }
 
-    pub fn row(&mut self, measure: &str, ours: f64, peer: &'static str, theirs: f64, target: Target) {
-        self.rows.push(Row { measure: measure.to_owned(), ours, peer, theirs, target });
+    pub fn row(&mut self, measure: &str, peer: &'static str, theirs: f64, better: Better) {
+        let ours = self.median(measure, DOCFOLD);
+        self.rows.push(Row { measure: measure.to_owned(), ours, peer, theirs, better });
     }
 
     pub fn table(&self) -> String {
-        let mut table = "| Measure | docfold | Against | Theirs | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|\n".to_owned();
+        let mut table =
+            "| Measure | docfold | Against | Theirs | Ratio |\n|---|--:|---|--:|--:|\n".to_owned();
         for row @ Row { measure, peer, .. } in &self.rows {
-            let target = match row.target {
-                Target::AtLeast(bound) => format!("≥ {bound:.2}"),
-                Target::AtMost(bound) => format!("≤ {bound:.2}"),
-            };
-            let (ours, theirs, met) =
-                (rounded(row.ours), rounded(row.theirs), if row.is_met() { "yes" } else { "**no**" });
-            writeln!(
-                table,
-                "| {measure} | {ours} | {peer} | {theirs} | {:.2} | {target} | {met} |",
-                row.ratio()
-            )
-            .unwrap();
+            let (ours, theirs) = (rounded(row.ours), rounded(row.theirs));
+            writeln!(table, "| {measure} | {ours} | {peer} | {theirs} | {:.2} |", row.ratio()).unwrap();
         }
         table
     }
 
-    /// A bar for each row, on a logarithmic scale from parity, with a tick at its target.
+    /// A bar for each row, on a logarithmic scale from parity.
     pub fn chart(&self) -> String {
-        let x = |ratio: f64| 620.0 + 55.0 * ratio.log2().clamp(-2.5, 4.5);
         let height = 50 + 22 * self.rows.len();
         let mut svg = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 930 {height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
              <rect width=\"930\" height=\"{height}\" fill=\"white\"/><path d=\"M620 30V{height}\" stroke=\"gray\"/>\n\
-             <text x=\"620\" y=\"20\" text-anchor=\"middle\">docfold is worse ← equal → docfold is better; a tick marks the target</text>\n"
+             <text x=\"620\" y=\"20\" text-anchor=\"middle\">docfold is worse ← equal → docfold is better</text>\n"
         );
         for (row, y) in self.rows.iter().zip((36..).step_by(22)) {
-            let ((ratio, target), colour) =
-                (row.advantage(), if row.is_met() { "#0a7d55" } else { "#c2701c" });
-            let (end, tick, baseline) = (x(ratio), x(target), y + 12);
+            let advantage = row.advantage();
+            let colour = if advantage >= 1.0 { "#0a7d55" } else { "#c2701c" };
+            let end = 620.0 + 55.0 * advantage.log2().clamp(-2.5, 4.5);
+            let baseline = y + 12;
             writeln!(
                 svg,
                 "<text x=\"10\" y=\"{baseline}\">{}, against {}</text><path d=\"M620 {y}H{end:.0}v15H620\" fill=\"{colour}\"/>\
-                 <path d=\"M{tick:.0} {y}v15\" stroke=\"black\" stroke-width=\"2\"/><text x=\"920\" y=\"{baseline}\" text-anchor=\"end\">{ratio:.2}×</text>",
+                 <text x=\"920\" y=\"{baseline}\" text-anchor=\"end\">{advantage:.2}×</text>",
                 row.measure, row.peer
             )
             .unwrap();

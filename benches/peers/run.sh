@@ -3,7 +3,7 @@
 # lint also needs checkstyle and shellcheck.
 #
 #   run.sh build | versions | lint
-#   run.sh streams BROKERS APPLICATION_ID INPUT_TOPIC OUTPUT_TOPIC STATE_DIR CACHE_BYTES THREADS
+#   run.sh streams BROKERS APPLICATION_ID INPUT_TOPIC OUTPUT_TOPIC STATE_DIR CACHE_BYTES THREADS STANDBYS
 #   run.sh bullmq REDIS_PORT JOBS THREADS
 #   run.sh river POSTGRES_URL JOBS THREADS
 #
@@ -75,7 +75,7 @@ build) build >&2 ;;
 versions) versions ;;
 lint) lint ;;
 streams)
-    [ $# = 7 ] || usage
+    [ $# = 8 ] || usage
     # The heap holds the record cache (half of CACHE_BYTES, and as much again for its overhead and
     # evicted entries), 64 MiB of producer and fetch buffers a thread, and 192 MiB for the young
     # generation and the rest. A fixed size avoids the full collections that growing it takes.

@@ -8,6 +8,14 @@ pub(crate) struct PipelineReport {
     pub nulls: u64,
     pub forwarded: u64,
     pub partitions: Vec<PartitionReport>,
+    pub standby: Vec<StandbyReport>,
+}
+
+/// A partition of the changelog that another instance owns, and this one follows.
+pub(crate) struct StandbyReport {
+    pub partition: i32,
+    /// Offsets that are still to be read.
+    pub lag: i64,
 }
 
 /// An assigned partition of the input or of the routing topic.

@@ -41,10 +41,13 @@ pub(super) fn start_logs(settings: &LogSettings, daemon: bool) -> Result<(), Usa
         (LogFormat::Text, true) => logs.with_ansi(colour).with_target(false).init(),
         (LogFormat::Text, false) => logs.with_ansi(colour).with_target(false).without_time().init(),
     }
-    // sled panics on some damaged files. That is caught, and reported as the damage that it is.
+    // Both engines panic on some damaged files. That is caught, and reported as the damage that it is.
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| match panic.location() {
         Some(place) if place.file().contains("/sled-0.") => tracing::error!(target: "sled", "{panic}"),
+        Some(place) if place.file().contains("/lsm-tree-3.") => {
+            tracing::error!(target: "lsm_tree", "{panic}")
+        }
         _ => usual(panic),
     }));
     Ok(())

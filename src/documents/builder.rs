@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use actix::{Addr, Arbiter};
 use tokio::sync::oneshot;
@@ -14,7 +13,7 @@ use super::handle::Documents;
 use crate::error::{Error, Result};
 use crate::model::Limits;
 use crate::runtime::{Runtime, start_ordered};
-use crate::storage::{DatabaseOptions, DocumentStore, Role, SledDatabase};
+use crate::storage::{DatabaseOptions, DocumentStore, Role, StoreOptions};
 
 const MAX_SHARDS: usize = 256;
 
@@ -25,7 +24,8 @@ pub struct DocumentsBuilder {
     shards: usize,
     memory_budget: usize,
     pub(crate) limits: Limits,
-    database: DatabaseOptions,
+    role: Role,
+    min_free_disk: u64,
 }
 
 impl Default for DocumentsBuilder {
@@ -34,7 +34,8 @@ impl Default for DocumentsBuilder {
             shards: std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_SHARDS),
             memory_budget: 64 << 20,
             limits: Limits::default(),
-            database: DatabaseOptions::default(),
+            role: Role::OnlyCopy,
+            min_free_disk: DatabaseOptions::default().min_free_bytes,
         }
     }
 }
@@ -52,7 +53,7 @@ impl DocumentsBuilder {
         Self { shards, ..self }
     }
 
-    /// Bytes for live actors and the store's cache together. The default is 64 MiB.
+    /// Bytes for live actors and the store's buffers and cache together. The default is 64 MiB.
     pub fn memory_budget(self, memory_budget: usize) -> Self {
         Self { memory_budget, ..self }
     }
@@ -63,9 +64,8 @@ impl DocumentsBuilder {
     }
 
     /// Updates are refused while the disk has fewer bytes free. The default is 128 MiB.
-    pub fn min_free_disk(mut self, bytes: u64) -> Self {
-        self.database.min_free_bytes = bytes;
-        self
+    pub fn min_free_disk(self, bytes: u64) -> Self {
+        Self { min_free_disk: bytes, ..self }
     }
 
     /// Opens or creates `documents/` in the data directory `data`.
@@ -80,7 +80,7 @@ impl DocumentsBuilder {
 
     /// Opens a store that can be rebuilt from `origin`, so commits are written behind.
     pub(crate) async fn open_cache(mut self, data: &Path, origin: String) -> Result<Documents> {
-        self.database.role = Role::Cache(origin);
+        self.role = Role::Cache(origin);
         self.open(data).await
     }
 
@@ -100,7 +100,7 @@ impl DocumentsBuilder {
                     arbiters.push(arbiter);
                     shards.push(shard.await?);
                 }
-                let write_behind = self.database.role != Role::OnlyCopy;
+                let write_behind = self.role != Role::OnlyCopy;
                 let supervisor =
                     DocumentSupervisor::over(shards, store.clone(), write_behind, instruments.clone());
                 Ok((start_ordered(supervisor), store, instruments))
@@ -109,13 +109,15 @@ impl DocumentsBuilder {
         Ok(Documents::new(runtime, supervisor, store, limits, instruments))
     }
 
-    /// A quarter of the budget goes to sled, which counts a page at its size on disk and takes several
-    /// times that in memory. An eighth goes to the filter of known Urls.
+    /// The store has three eighths of the budget.
     fn open_store(&self, data: Option<&Path>) -> Result<DocumentStore> {
         let Some(data) = data else { return Ok(DocumentStore::in_memory()) };
-        let options = DatabaseOptions { cache_bytes: self.memory_budget as u64 / 4, ..self.database.clone() };
-        let database = SledDatabase::open(&data.join("documents"), &options)?;
-        DocumentStore::filtered(Arc::new(database), self.memory_budget / 8)
+        let options = StoreOptions {
+            role: self.role.clone(),
+            memory_bytes: self.memory_budget / 8 * 3,
+            min_free_bytes: self.min_free_disk,
+        };
+        DocumentStore::open(&data.join("documents"), &options)
     }
 
     /// The shards share half of the budget.

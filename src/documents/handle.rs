@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::activity::{Activity, Instruments};
-use super::actors::shard::Lookup;
+use super::actors::shard::{Lookup, PassivateAll};
 use super::actors::supervisor::{Close, DocumentSupervisor, StageBatch, WriteAll};
 use super::batch::StagedBatch;
 use super::delivery::{Delivery, Sink};
@@ -140,16 +140,17 @@ impl Documents {
         self.0.entrance.stage(StageBatch::verbatim(documents)).await
     }
 
-    /// Every committed document, a page in memory at a time. One that changes meanwhile appears
-    /// once, in its old or its new state.
+    /// Every committed document in the order of the Urls, a page in memory at a time. One that changes
+    /// meanwhile appears once, in its old or its new state.
     pub fn export(&self) -> impl Stream<Item = Result<Document>> + Send + use<> {
-        let pages = stream::try_unfold((self.clone(), None), async |(documents, mut cursor)| {
-            if cursor.is_none() {
+        let pages = stream::try_unfold((self.clone(), String::new()), async |(documents, after)| {
+            if after.is_empty() {
                 documents.write_all().await?;
             }
-            let (page, cursor) = documents.with_store(|store| Ok((store.page(&mut cursor)?, cursor))).await?;
-            let more = !page.is_empty();
-            Ok::<_, Error>(more.then(|| (stream::iter(page.into_iter().map(Ok)), (documents, cursor))))
+            let page = documents.with_store(move |store| store.page(&after)).await?;
+            let Some((_, last)) = page.last() else { return Ok::<_, Error>(None) };
+            let next = (documents, last.url().to_owned());
+            Ok(Some((stream::iter(page.into_iter().map(|(_, document)| Ok(document))), next)))
         });
         pages.try_flatten()
     }
@@ -189,11 +190,10 @@ impl Documents {
         Stager::new(self.0.entrance.clone())
     }
 
-    /// Merges state that was checked, counted and published when it was first folded.
-    pub(crate) async fn restore(&self, documents: Vec<Document>) -> Result<()> {
-        let mut batch = self.0.entrance.stage(StageBatch::verbatim(documents)).await?;
-        batch.outcomes.clear();
-        batch.commit().await
+    /// Stops every actor once it has written its state, so that the store can be written to directly.
+    /// No batch may be staged.
+    pub(crate) async fn passivate_all(&self) -> Result<()> {
+        self.supervisor().send(PassivateAll).await?
     }
 
     pub(super) fn folding(&self) -> Folding<'_> {

@@ -88,6 +88,12 @@ impl Snapshot {
             (vec![("topic", p.topic.clone()), ("partition", p.partition.to_string())], p.lag as f64)
         });
         self.families.push(("consumer_lag", "Offsets not yet committed, by partition", lags.collect()));
+        let lags = kafka.standby.iter().map(|p| (vec![("partition", p.partition.to_string())], p.lag as f64));
+        self.families.push((
+            "standby_lag",
+            "Offsets of the changelog not yet followed, by partition",
+            lags.collect(),
+        ));
         self.add(
             "restore_remaining_offsets",
             "Offsets of the changelog still to be read",

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::api::{STORAGE_TIMEOUT, State};
 use super::problem::{Answer, Problem};
-use crate::adapters::report::{PartitionReport, PipelineReport};
+use crate::adapters::report::{PartitionReport, PipelineReport, StandbyReport};
 use crate::adapters::service::DocumentService;
 use crate::documents::{Documents, RecentReject, Summary};
 use crate::jobs;
@@ -69,6 +69,15 @@ pub(super) struct KafkaStats {
     pub nulls: u64,
     pub forwarded: u64,
     pub partitions: Vec<PartitionStats>,
+    /// The partitions that other instances own and this one follows.
+    pub standby: Vec<StandbyStats>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct StandbyStats {
+    pub partition: i32,
+    /// Offsets of the changelog that are still to be read.
+    pub lag: i64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -152,7 +161,9 @@ fn kafka_stats(report: PipelineReport) -> KafkaStats {
         partitions.push(PartitionStats { topic, partition, committed, end, lag: end - committed });
     }
     let lag = partitions.iter().map(|partition| partition.lag).sum();
-    KafkaStats { phase, restore_remaining, lag, nulls, forwarded, partitions }
+    let standby =
+        report.standby.into_iter().map(|StandbyReport { partition, lag }| StandbyStats { partition, lag });
+    KafkaStats { phase, restore_remaining, lag, nulls, forwarded, partitions, standby: standby.collect() }
 }
 
 fn disk_stats(data: &Path) -> Option<DiskStats> {

@@ -1,12 +1,11 @@
 //! A Url's state without its text.
 
 use bytestring::ByteString;
-use serde::{Deserialize, Serialize};
 
 use super::Document;
 
 /// A BLAKE3 hash. It stands in for the bytes, so it has to resist collisions made on purpose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Digest(pub [u8; 32]);
 
 impl Digest {
@@ -21,8 +20,8 @@ impl Digest {
     }
 }
 
-/// All that the merge rule needs to know. The field order is part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// All that the merge rule needs to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Head {
     pub first_fetch_time: u64,
     pub pub_date: u64,
@@ -37,7 +36,11 @@ pub(crate) struct Head {
 impl Head {
     /// The state of a Url of which only `document` is known.
     pub fn of(document: &Document) -> Self {
-        let digest = Digest::of(document.text());
+        Self::with_digest(document, Digest::of(document.text()))
+    }
+
+    /// As `of`, where the text's digest is known.
+    pub fn with_digest(document: &Document, digest: Digest) -> Self {
         let one_version = document.first_fetch_time == document.fetch_time;
         Self {
             first_fetch_time: document.first_fetch_time,

@@ -1,6 +1,7 @@
 //! A database's directory: its lock, and the marker that says what it holds.
 //!
-//! The marker is a plain file, so that it can be trusted before sled touches anything.
+//! The marker is a plain file, so that it can be trusted before an engine touches anything. Each
+//! directory has a format version of its own.
 
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
@@ -10,9 +11,17 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 
-const FORMAT: u32 = 1;
 const MARKER: &str = "FORMAT";
 const LOCK: &str = "LOCK";
+/// An operator makes this file to have a damaged database opened once, with whatever is left in it.
+pub(super) const SALVAGE: &str = "SALVAGE";
+/// Once this subdirectory exists, it holds the database, and the files beside it are never touched.
+pub(super) const SALVAGED: &str = "salvaged";
+/// A copy of the database that is being made or tried.
+pub(super) const DRAFT: &str = "draft";
+
+/// Opening writes a little, so it needs some room, but must work where new data is refused.
+const MIN_FREE_TO_OPEN: u64 = 8 << 20;
 
 /// Long enough for a process that was just killed to let go.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -27,16 +36,17 @@ pub(crate) enum Role {
 }
 
 /// A locked directory whose format and role have been checked.
-pub(super) struct Directory {
+pub(crate) struct Directory {
     pub path: PathBuf,
-    /// Whether a database was completely set up here before.
-    pub initialised: bool,
+    /// The format that was found, if a database was completely set up here before.
+    pub format: Option<u32>,
     pub role: Role,
     _lock: File,
 }
 
 impl Directory {
-    pub fn open(path: &Path, role: &Role) -> Result<Self> {
+    /// `latest` is the newest format that this kind of database has.
+    pub fn open(path: &Path, role: &Role, latest: u32) -> Result<Self> {
         let failed = |error| io_error(path, &error);
         fs::create_dir_all(path).map_err(failed)?;
         let marked = path.join(MARKER).exists();
@@ -47,15 +57,16 @@ impl Directory {
             )));
         }
         let _lock = lock(path)?;
-        let mut directory = Self { path: path.to_owned(), initialised: false, role: role.clone(), _lock };
-        if let Some(found) = directory.read_marker()? {
-            directory.initialised = true;
+        let mut directory = Self { path: path.to_owned(), format: None, role: role.clone(), _lock };
+        if let Some((format, found)) = directory.read_marker(latest)? {
+            directory.format = Some(format);
             directory.check_role(&found)?;
             if let (Role::Cache(old), Role::Cache(new)) = (&found, role)
                 && old != new
             {
                 tracing::warn!(directory = %path.display(), old, new, "discarding a cache of another origin");
                 directory.discard()?;
+                directory.format = None;
             }
         }
         Ok(directory)
@@ -77,14 +88,13 @@ impl Directory {
     }
 
     /// Empties a cache. The marker goes last, so that a crash on the way is noticed as damage.
-    pub fn discard(&mut self) -> Result<()> {
+    pub fn discard(&self) -> Result<()> {
         remove_files(&self.path, |name| name != LOCK && name != MARKER)?;
-        self.initialised = false;
         remove_files(&self.path, |name| name == MARKER)
     }
 
     /// Records that the database is set up, and makes every directory entry durable.
-    pub fn mark(&self) -> Result<()> {
+    pub fn mark(&self, format: u32) -> Result<()> {
         let role = match &self.role {
             Role::OnlyCopy => "only copy".to_owned(),
             Role::Cache(origin) => format!("cache of {origin}"),
@@ -92,7 +102,7 @@ impl Directory {
         let write = || {
             let draft = self.path.join("FORMAT.new");
             let mut file = File::create(&draft)?;
-            file.write_all(format!("docfold format {FORMAT}\n{role}\n").as_bytes())?;
+            file.write_all(format!("docfold format {format}\n{role}\n").as_bytes())?;
             file.sync_all()?;
             fs::rename(draft, self.path.join(MARKER))?;
             let path = self.path.canonicalize()?;
@@ -101,7 +111,7 @@ impl Directory {
         write().map_err(|error| io_error(&self.path, &error))
     }
 
-    fn read_marker(&self) -> Result<Option<Role>> {
+    fn read_marker(&self, latest: u32) -> Result<Option<(u32, Role)>> {
         let path = self.path.join(MARKER);
         let text = match fs::read(&path) {
             Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
@@ -112,12 +122,12 @@ impl Directory {
         let format = lines.next().and_then(|line| line.strip_prefix("docfold format ")?.parse::<u32>().ok());
         let role = lines.next().unwrap_or_default();
         match (format, role.strip_prefix("cache of ")) {
-            (Some(format), _) if format > FORMAT => Err(Error::Storage(format!(
-                "{} has format {format}, and this docfold reads up to {FORMAT}; upgrade docfold",
+            (Some(format), _) if format > latest => Err(Error::Storage(format!(
+                "{} has format {format}, and this docfold reads up to {latest}; upgrade docfold",
                 self.path.display()
             ))),
-            (Some(FORMAT), Some(origin)) => Ok(Some(Role::Cache(origin.to_owned()))),
-            (Some(FORMAT), None) if role == "only copy" => Ok(Some(Role::OnlyCopy)),
+            (Some(format @ 1..), Some(origin)) => Ok(Some((format, Role::Cache(origin.to_owned())))),
+            (Some(format @ 1..), None) if role == "only copy" => Ok(Some((format, Role::OnlyCopy))),
             _ => Err(self.damaged("its FORMAT file is unreadable")),
         }
     }
@@ -126,10 +136,22 @@ impl Directory {
         Error::Storage(format!("{} is damaged: {why}; restore it from a backup", self.path.display()))
     }
 
+    /// For damage that a salvage can get past.
+    pub fn salvageable(&self, why: impl Display) -> Error {
+        Error::Storage(format!(
+            "{}, or create the file {SALVAGE} in it to open what is left",
+            self.damaged(why)
+        ))
+    }
+
+    pub fn failed(&self, why: impl Display) -> Error {
+        Error::Storage(format!("the database in {} failed: {why}", self.path.display()))
+    }
+
     /// For damage that shows only in use. Left as it is, a cache would open again, and fail again.
     pub fn condemn(&self, why: impl Display) -> Error {
         if self.role == Role::OnlyCopy {
-            return self.damaged(why);
+            return self.salvageable(why);
         }
         let _ = remove_files(&self.path, |name| name != LOCK && name != MARKER);
         Error::Storage(format!("{} is damaged: {why}; the next start rebuilds it", self.path.display()))
@@ -152,13 +174,37 @@ pub(super) fn remove_files(path: &Path, wanted: impl Fn(&str) -> bool) -> Result
 }
 
 /// Checks the lock, the format and the role of a directory, if it has been set up.
-pub(super) fn inspect(path: &Path, role: &Role) -> Result<()> {
+pub(super) fn inspect(path: &Path, role: &Role, latest: u32) -> Result<()> {
     if !path.join(MARKER).exists() {
         return Ok(());
     }
-    let directory =
-        Directory { path: path.to_owned(), initialised: true, role: role.clone(), _lock: lock(path)? };
-    directory.read_marker()?.map_or(Ok(()), |found| directory.check_role(&found))
+    let directory = Directory { path: path.to_owned(), format: None, role: role.clone(), _lock: lock(path)? };
+    directory.read_marker(latest)?.map_or(Ok(()), |(_, found)| directory.check_role(&found))
+}
+
+/// Where the database is that was at `path`, after any number of salvages.
+pub(super) fn latest_salvage(path: &Path) -> PathBuf {
+    let mut path = path.to_owned();
+    while path.join(SALVAGED).is_dir() {
+        path.push(SALVAGED);
+    }
+    path
+}
+
+pub(super) fn check_space_to_open(path: &Path, min_free_bytes: u64) -> Result<()> {
+    check_space(path, min_free_bytes.min(MIN_FREE_TO_OPEN))
+}
+
+pub(super) fn check_space(path: &Path, needed: u64) -> Result<()> {
+    let disk = rustix::fs::statvfs(path).map_err(|error| io_error(path, &error.into()))?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    if free >= needed {
+        return Ok(());
+    }
+    Err(Error::Overloaded(format!(
+        "the disk of {} is nearly full: {free} bytes are free and {needed} must be (min-free-disk)",
+        path.display()
+    )))
 }
 
 fn lock(path: &Path) -> Result<File> {

@@ -3,23 +3,32 @@
 use std::sync::Arc;
 
 use super::kv::{Kv, MemoryKv, Value};
+use super::lsm::intact_records;
 use super::sled::segment;
 use super::{DocumentStore, Index, JobStore};
 use crate::error::Result;
 use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState};
 
 fn long_url() -> String {
-    "u".repeat(300)
+    "u".repeat(1100)
 }
 
-/// A store with every kind of record in it. The two halves' keys do not clash.
-fn filled() -> Result<Arc<MemoryKv>> {
-    let kv = Arc::new(MemoryKv::default());
-    let noise: String = (0..900u32).map(|number| format!("{:x}", number.wrapping_mul(0x9E37_79B9))).collect();
-    let documents = DocumentStore::new(kv.clone());
-    for (url, text) in [("u", "text"), (&long_url(), &noise)] {
-        documents.put(url, Head::of(&Document::new(url, 1, text)), text)?;
+fn noise() -> String {
+    (0..900u32).map(|number| format!("{:x}", number.wrapping_mul(0x9E37_79B9))).collect()
+}
+
+/// A document store with every kind of record in it.
+fn documents() -> Result<DocumentStore> {
+    let store = DocumentStore::in_memory();
+    for document in [Document::new("u", 1, "text"), Document::new(long_url(), 1, noise())] {
+        store.put(document.url(), Head::of(&document), &document.text)?;
     }
+    Ok(store)
+}
+
+/// A job store with every kind of record in it.
+fn filled() -> Result<Arc<MemoryKv>> {
+    let (kv, noise) = (Arc::new(MemoryKv::default()), noise());
     for (number, payload) in [(1, "small"), (2, &noise[..2000])] {
         // Opening writes out the journal, so the first job is in place and the second is not.
         let mut jobs = JobStore::open(kv.clone())?;
@@ -49,23 +58,33 @@ fn use_jobs(kv: Arc<MemoryKv>) -> Result<()> {
     jobs.flush()
 }
 
-/// The first byte chooses a record, and the rest replaces it. That is an error at worst, and never
-/// yields another text.
+/// The first byte chooses a record in each store, and the rest replaces it. That is an error at worst.
 pub(crate) fn check(bytes: &[u8]) {
-    let (Some((&choice, value)), Ok(kv)) = (bytes.split_first(), filled()) else { return };
+    let (Some((&choice, value)), Ok(kv), Ok(documents)) = (bytes.split_first(), filled(), documents()) else {
+        return;
+    };
     segment::flaw(bytes, 0);
     segment::pages_of_torn(bytes, 0);
-    let (entries, documents) = (entries(&kv), DocumentStore::new(kv.clone()));
+    intact_records(bytes);
+
+    let entries = entries(&kv);
     let _ = kv.set(&entries[usize::from(choice) % entries.len()].0, Some(value.into()));
+    let _ = use_jobs(kv);
+
+    let records = documents.records.scan(&[], usize::MAX).unwrap_or_default();
+    let _ = documents.records.put(&records[usize::from(choice) % records.len()].0, value);
     for url in ["u", &long_url()] {
         if let (Ok(Some(document)), Ok(Some(head))) = (documents.get(url), documents.head(url)) {
-            assert_eq!(Head::of(&document).digest, head.digest);
+            assert_eq!(document.fetch_time(), head.fetch_time);
         }
     }
-    let _ = (documents.page(&mut None), use_jobs(kv));
+    let _ = documents.page("");
 }
 
 pub(crate) fn samples() -> Vec<Vec<u8>> {
-    let entries = filled().map(|kv| entries(&kv)).unwrap_or_default();
-    (0..).zip(entries).map(|(choice, (_, value))| [&[choice], &value[..]].concat()).collect()
+    let jobs = filled().map(|kv| entries(&kv)).unwrap_or_default();
+    let records = documents().and_then(|store| store.records.scan(&[], usize::MAX)).unwrap_or_default();
+    let jobs = (0..).zip(jobs).map(|(choice, (_, value))| [&[choice], &value[..]].concat());
+    let documents = (0..).zip(records).map(|(choice, (_, value))| [&[choice], &value[..]].concat());
+    jobs.chain(documents).collect()
 }

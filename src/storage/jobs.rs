@@ -287,11 +287,14 @@ impl JobStore {
         for key in new_keys.into_iter().filter(|key| !old_keys.contains(key)) {
             self.journal.add(key);
         }
+        // The counts come from the disk, so damage must not overflow them.
         if let Some(job) = old {
-            self.totals.counts[job.status as usize] -= 1;
+            let count = &mut self.totals.counts[job.status as usize];
+            *count = count.saturating_sub(1);
         }
         if let Some(job) = new {
-            self.totals.counts[job.status as usize] += 1;
+            let count = &mut self.totals.counts[job.status as usize];
+            *count = count.saturating_add(1);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The ordered key-value interface that both halves store through, and its in-memory form.
+//! The ordered key-value interface that jobs and values are stored through, and its in-memory form.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

@@ -1,4 +1,4 @@
-//! Key layout and versioned records: the only code that imports sled.
+//! Key layouts and versioned records: the only code that imports a storage engine.
 
 mod directory;
 mod documents;
@@ -7,16 +7,37 @@ pub(crate) mod fuzz;
 mod jobs;
 mod journal;
 mod kv;
+mod lsm;
 mod record;
 mod sled;
 mod table;
 
-#[cfg(feature = "cli")]
-pub(crate) use self::sled::database::inspect;
+use std::io;
+use std::path::Path;
+
 pub(crate) use self::sled::database::{DatabaseOptions, SledDatabase};
 pub(crate) use directory::Role;
 pub use documents::DocumentStore;
+pub(crate) use documents::StoreOptions;
 pub(crate) use jobs::{Index, JobStore};
 #[cfg(test)]
 pub(crate) use kv::Faulty;
 pub(crate) use table::Table;
+
+use crate::error::Result;
+
+/// Says why the data directory `data` could not be used, without changing anything in it.
+pub(crate) fn inspect(data: &Path, documents_are_cache: bool, min_free_bytes: u64) -> Result<()> {
+    let existing = data.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    rustix::fs::access(existing.join("."), rustix::fs::Access::WRITE_OK)
+        .map_err(|error| directory::io_error(existing, &error.into()))?;
+    let role = if documents_are_cache { Role::Cache(String::new()) } else { Role::OnlyCopy };
+    directory::inspect(&data.join("documents"), &role, documents::FORMAT)?;
+    directory::inspect(&data.join("jobs"), &Role::OnlyCopy, self::sled::database::FORMAT)?;
+    directory::check_space(existing, min_free_bytes)
+}
+
+/// Fails if a test has asked for that at the failpoint `name`.
+fn injected(name: &str) -> io::Result<()> {
+    if crate::failpoint::hit(name) { Err(io::Error::other("injected fault")) } else { Ok(()) }
+}

@@ -100,12 +100,15 @@ impl Cluster {
     }
 
     /// Starts new daemons, on a new database. Each instance is in a rack, and fetches from the broker there.
+    /// All but the first are standbys too, so that both ways of taking a partition over are tried.
     pub fn deploy(&mut self, deployment: &Deployment) {
         let (database, ports) = (self.postgres.database().0, free_ports::<4>());
         let daemon = |(index, port)| {
             let own = format!("--listen 127.0.0.1:{port} {OPTIONS} {}", self.processor);
             let shared = format!(
-                "--jobs-database {database} --job-lease 3s --checkpoint-interval 1s --kafka client.rack=rack-{index}"
+                "--jobs-database {database} --job-lease 3s --checkpoint-interval 1s --kafka client.rack=rack-{index} \
+                 --standby={}",
+                index > 0
             );
             if index == SOLO {
                 Daemon::new(&own)

@@ -13,3 +13,4 @@ mod records;
 mod restore;
 mod setup;
 mod stalls;
+mod standby;

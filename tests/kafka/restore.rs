@@ -5,7 +5,7 @@ use rdkafka::producer::{BaseRecord, Producer};
 use crate::support::deployment::{Deployment, Keys};
 use crate::support::kafka::{Broker, SHARED};
 use crate::support::updates::{Doc, doc, expected, finals, generate, jsonl, parse};
-use crate::support::{PATIENCE, eventually};
+use crate::support::{PATIENCE, eventually, fixture};
 
 #[test]
 fn a_lost_directory_is_rebuilt_and_a_kept_one_replays_nothing() {
@@ -87,7 +87,7 @@ fn a_restore_longer_than_the_poll_interval_keeps_its_membership() {
     deployment.drained();
     daemon.stop();
     daemon.wipe("data");
-    daemon.start_with(&[("FAILPOINTS", "kafka::restoring=9*sleep(700)")]);
+    daemon.start_with(&[("FAILPOINTS", "kafka::restoring=sleep(1100)")]);
     daemon.logs("folding");
     assert!(daemon.log().matches("restoring: ").count() >= 2);
     assert_eq!(daemon.log().matches("assigned").count(), 1);
@@ -169,23 +169,22 @@ fn a_damaged_cache_is_rebuilt_whether_that_shows_at_the_start_or_in_use() {
         let mut daemon = deployment.running("--memory-budget 100KiB");
         deployment.send(Keys::Java, &updates[..2000]);
         deployment.drained();
-        // Every start reads the log's last segment, so other pages are put there.
-        deployment.send(Keys::Java, &generate(2, 1000, 1_000_000, 1500));
-        deployment.drained();
         daemon.stop();
+        let tree = daemon.sandbox.path("data/documents/store/tree");
         if in_use {
-            // A start writes a snapshot, behind which the next one reads nothing.
-            daemon.start();
-            daemon.logs("folding");
-            daemon.stop();
+            let text =
+                &expected(&updates[..2000])[&updates[3999].url].last().unwrap().text[100..140].to_owned();
+            for blob_file in std::fs::read_dir(tree.join("blobs")).unwrap() {
+                let path = blob_file.unwrap().path();
+                let mut bytes = std::fs::read(&path).unwrap();
+                let copies: Vec<_> =
+                    (0..bytes.len()).filter(|at| bytes[*at..].starts_with(text.as_bytes())).collect();
+                copies.into_iter().for_each(|at| bytes[at] ^= 1);
+                std::fs::write(path, bytes).unwrap();
+            }
+        } else {
+            std::fs::write(tree.join("current"), "damaged").unwrap();
         }
-        let path = daemon.sandbox.path("data/documents/db");
-        let mut bytes = std::fs::read(&path).unwrap();
-        let text = expected(&updates[..2000])[&updates[3999].url].last().unwrap().text[100..140].to_owned();
-        let copies: Vec<_> =
-            (0..bytes.len()).filter(|at| bytes[*at..].starts_with(text.as_bytes())).collect();
-        copies.into_iter().for_each(|at| bytes[at] ^= 1);
-        std::fs::write(path, bytes).unwrap();
 
         deployment.send(Keys::Java, &updates[2000..]);
         daemon.start();
@@ -196,4 +195,21 @@ fn a_damaged_cache_is_rebuilt_whether_that_shows_at_the_start_or_in_use() {
         daemon.logs("rebuilding the cache");
         deployment.assert_exact();
     }
+}
+
+#[test]
+fn a_cache_of_format_1_is_migrated_and_brought_up_to_date() {
+    let mut deployment = Deployment::new(2);
+    let mut daemon = deployment.running("");
+    deployment.send(Keys::Java, &[doc("u", 20, "newest")]);
+    deployment.drained();
+    daemon.stop();
+    let marker = daemon.sandbox.read("data/documents/FORMAT").replace("format 2", "format 1");
+    daemon.wipe("data/documents");
+    daemon.sandbox.shell(&format!("cp -r '{}' data", fixture("format-1/data/documents"))).ok();
+    daemon.sandbox.write("data/documents/FORMAT", marker);
+    deployment.send(Keys::Java, &[doc("u", 10, "oldest")]);
+    daemon.start();
+    daemon.logs("migrated");
+    deployment.assert_exact();
 }

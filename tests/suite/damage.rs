@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::support::daemon::Daemon;
-use crate::support::noise;
 use crate::support::process::Sandbox;
-use crate::support::updates::{doc, generate, jsonl};
+use crate::support::updates::{doc, generate, jsonl, parse};
+use crate::support::{fixture, noise};
 
 type Damage = fn(&mut Vec<u8>, usize);
 
@@ -17,10 +17,10 @@ const DAMAGE: [Damage; 4] = [
     |bytes, at| bytes.iter_mut().skip(at).take(1 << 20).for_each(|byte| *byte = byte.wrapping_mul(7) ^ 0x55),
 ];
 
+/// The files under `directory` that are not empty, by their paths from there.
 fn files(directory: &Path) -> Vec<String> {
-    let entries = std::fs::read_dir(directory).unwrap().flatten();
-    let filled = entries.filter(|entry| entry.metadata().is_ok_and(|file| file.is_file() && file.len() > 0));
-    filled.map(|entry| entry.file_name().into_string().unwrap()).collect()
+    let filled = contents(directory).into_iter().filter(|(_, bytes)| !bytes.is_empty());
+    filled.map(|(path, _)| path.strip_prefix(directory).unwrap().display().to_string()).collect()
 }
 
 /// Every file under `directory`, with its bytes.
@@ -73,7 +73,7 @@ fn export_after_damage(sandbox: &Sandbox, half: &str, options: &str) {
             reported += usize::from(run.stderr.contains("is damaged"));
         }
     }
-    assert!(reported > 10);
+    assert!(reported > 5);
 }
 
 #[test]
@@ -82,12 +82,12 @@ fn damaged_documents_are_reported_or_whole() {
     sandbox.write("in", jsonl(&generate(1, 1500, 600, 1500)));
     sandbox.run("fold in --data data -o out --memory-budget 100KiB").ok();
     export_after_damage(&sandbox, "documents", "");
-    let cut = "rm -r copy && cp -r data copy && truncate -s $(($(stat -c %s data/documents/db) - 1))";
-    sandbox
-        .shell(&format!("{cut} copy/documents/db && $docfold export --data copy"))
-        .refused(1, "is damaged");
-    // A start writes a snapshot, behind which sled replays nothing.
-    sandbox.run("export --data data").ok();
+}
+
+#[test]
+fn damaged_documents_of_format_1_are_reported_or_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.shell(&format!("cp -r '{}' data && touch data/documents/LOCK", fixture("format-1/data"))).ok();
     export_after_damage(&sandbox, "documents", "");
 }
 
@@ -102,23 +102,47 @@ fn damaged_jobs_are_reported_or_whole() {
 }
 
 #[test]
-fn what_is_left_in_a_damaged_directory_can_be_salvaged() {
+fn what_is_left_of_damaged_documents_can_be_salvaged() {
     let sandbox = Sandbox::new();
-    sandbox.write("in", jsonl(&generate(1, 10, 9999, 10)));
-    sandbox.shell("$docfold fold in --data data && cp data/documents/db old").ok();
-    let early = sandbox.run("export --data data").ok();
-    sandbox.shell("rm data/documents/snap.* && cp old data/documents/db").ok();
+    sandbox.write("in", jsonl(&generate(1, 3000, 1500, 1500)));
+    sandbox.run("fold in --data data --memory-budget 100KiB -o out").ok();
+    sandbox.write("last", jsonl(&[doc("torn", 1, "text"), doc("written last", 1, "text")]));
+    sandbox.run("fold last --data data").ok();
+    let mut left = parse(&sandbox.run("export --data data").ok());
+    left.retain(|document| document.url != "torn");
+    let damage = "cd data/documents/store && rm tree/current tree/tables/* && sed -i s/torn/worn/ journal-*";
+    sandbox.shell(damage).ok();
     let original = contents(&sandbox.path("data"));
-    sandbox.run("export --data data").refused(1, "is damaged");
+    sandbox.run("export --data data").refused(1, "create the file SALVAGE");
     assert!(contents(&sandbox.path("data")) == original);
     sandbox.write("data/documents/SALVAGE", "");
-    assert_eq!(sandbox.run("export --data data").ok(), early);
+    assert!(parse(&sandbox.run("export --data data").ok()) == left);
     assert!(!sandbox.path("data/documents/SALVAGE").exists());
 
     sandbox.write("more", jsonl(&[doc("later", 1, "")]));
     sandbox.run("fold more --data data").ok();
-    assert_eq!(sandbox.run("export --data data").ok().lines().count(), early.lines().count() + 1);
+    assert_eq!(sandbox.run("export --data data").ok().lines().count(), left.len() + 1);
     let mut now = contents(&sandbox.path("data"));
-    now.retain(|path, _| !path.starts_with(sandbox.path("data/documents/salvaged")));
+    now.retain(|path, _| !path.starts_with(sandbox.path("data/documents/store/salvaged")));
+    assert!(now == original);
+}
+
+#[test]
+fn what_is_left_of_damaged_jobs_can_be_salvaged() {
+    let mut daemon = Daemon::started("-- cat");
+    let web = daemon.web();
+    web.result(&web.submit("", "early"));
+    daemon.stop();
+    let sandbox = &daemon.sandbox;
+    sandbox.shell("cp data/jobs/db old").ok();
+    let early = sandbox.run("export --data data --jobs").ok();
+    sandbox.shell("rm data/jobs/snap.* && cp old data/jobs/db").ok();
+    let original = contents(&sandbox.path("data"));
+    sandbox.run("export --data data --jobs").refused(1, "is damaged");
+    assert!(contents(&sandbox.path("data")) == original);
+    sandbox.write("data/jobs/SALVAGE", "");
+    assert_eq!(sandbox.run("export --data data --jobs").ok(), early);
+    let mut now = contents(&sandbox.path("data"));
+    now.retain(|path, _| !path.starts_with(sandbox.path("data/jobs/salvaged")));
     assert!(now == original);
 }

@@ -1,47 +1,13 @@
 //! A disk that fills or fails, and a kill during the start.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::support::daemon::Daemon;
 use crate::support::noise;
-use crate::support::process::{Finished, Sandbox};
+use crate::support::process::Sandbox;
+use crate::support::small_disk::{SmallDisk, may_mount};
 use crate::support::updates::{Doc, by_url, doc, expected, finals, generate, jsonl, parse};
 use crate::support::web::{Web, json};
-
-/// Runs the calling test again, in a namespace where it may mount. True in that second run.
-fn may_mount() -> bool {
-    if std::env::var_os("MAY_MOUNT").is_some() {
-        return true;
-    }
-    let (mut command, thread) = (Command::new("unshare"), std::thread::current());
-    command.arg("-rm").arg(std::env::current_exe().unwrap()).env("MAY_MOUNT", "1");
-    let run = Finished::of(command.args(["--ignored", "--exact", thread.name().unwrap()]));
-    assert!(run.stdout.contains("ok. 1 passed"), "{}{}", run.stdout, run.stderr);
-    false
-}
-
-/// A file system of its own under `data`, of which a file takes up a part.
-struct SmallDisk(std::path::PathBuf);
-
-impl SmallDisk {
-    fn mount(sandbox: &Sandbox) -> Self {
-        sandbox
-            .shell("mkdir data && mount -t tmpfs -o size=200m small data && fallocate -l 170m data/filler")
-            .ok();
-        Self(sandbox.path("data"))
-    }
-
-    fn free(&self) {
-        std::fs::remove_file(self.0.join("filler")).unwrap();
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("-l").arg(&self.0).status();
-    }
-}
 
 /// What a daemon has acknowledged.
 #[derive(Default)]
@@ -169,6 +135,47 @@ fn a_disk_that_does_not_answer_fails_readiness_and_then_liveness() {
         ));
         web.await_refusal("/readyz", step);
         web.await_refusal("/healthz", step);
+    }
+}
+
+#[test]
+fn a_run_that_cannot_be_written_holds_up_new_data_in_bounded_memory() {
+    let mut daemon = Daemon::new("--memory-budget 1MiB --stall-timeout 4s -- cat");
+    daemon.start_with(&[("FAILPOINTS", "storage::run=pause")]);
+    let (web, mut acknowledged) = (daemon.web(), Acknowledged::default());
+    std::thread::scope(|scope| {
+        scope.spawn(|| while acknowledged.document(&web, 100_000).is_some() {});
+        web.await_refusal("/healthz", "stuck: storing documents");
+        daemon.kill();
+    });
+    assert!(acknowledged.documents.len() < 25, "more than two buffers of 1 MiB were taken");
+    daemon.start();
+    acknowledged.assert_kept(&daemon.web());
+}
+
+#[test]
+fn a_compaction_that_hangs_holds_up_neither_writes_nor_a_stop() {
+    let mut daemon = Daemon::new("--memory-budget 1MiB -- cat");
+    daemon.start_with(&[("FAILPOINTS", "storage::compaction=pause")]);
+    let (web, mut acknowledged) = (daemon.web(), Acknowledged::default());
+    for _ in 0..20 {
+        acknowledged.document(&web, 1 << 20).unwrap();
+    }
+    daemon.stop();
+    daemon.start();
+    acknowledged.assert_kept(&daemon.web());
+}
+
+#[test]
+fn a_failed_run_or_compaction_stops_the_daemon_and_loses_nothing() {
+    for step in ["run", "compaction"] {
+        let mut daemon = Daemon::new("--memory-budget 1MiB -- cat");
+        daemon.start_with(&[("FAILPOINTS", &format!("storage::{step}=2*off->return"))]);
+        let (web, mut acknowledged) = (daemon.web(), Acknowledged::default());
+        while acknowledged.document(&web, 300_000).is_some() {}
+        daemon.fails_with("injected fault");
+        daemon.start();
+        acknowledged.assert_kept(&daemon.web());
     }
 }
 

@@ -150,7 +150,7 @@ async fn an_unusable_data_directory_gets_one_message() {
     let holder = docfold::Documents::builder().open(sandbox.path("state")).await.unwrap();
     sandbox.run("fold in --data state").refused(1, "is locked");
     holder.close().await.unwrap();
-    sandbox.write("state/documents/FORMAT", "docfold format 2\n");
+    sandbox.write("state/documents/FORMAT", "docfold format 99\n");
     sandbox.run("fold in --data state").refused(1, "upgrade docfold");
 }
 

@@ -112,18 +112,14 @@ fn an_fsync_comes_between_the_write_and_the_answer() {
     let trace = daemon.sandbox.read("trace");
     let requests: Vec<&str> =
         trace.split("\"POST /v1/").skip(1).map(|rest| rest.split_once("\"HTTP/1.1 20").unwrap().0).collect();
-    assert!(requests.len() == 3 && !trace.contains("blobs"), "sled never syncs a blob file");
-    for calls in requests {
+    assert!(requests.len() == 3 && !trace.contains("jobs/blobs"), "sled never syncs a blob file");
+    let logs = [("pwrite64(", "/db>"), ("pwrite64(", "/db>"), ("write(", "/journal-1>")];
+    for (calls, (write, file)) in requests.into_iter().zip(logs) {
         let last = |name: &str| {
-            calls
-                .lines()
-                .enumerate()
-                .filter(|(_, line)| line.contains(name) && line.contains("/db>"))
-                .last()
-                .unwrap()
-                .0
+            let lines = calls.lines().enumerate();
+            lines.filter(|(_, line)| line.contains(name) && line.contains(file)).last().unwrap().0
         };
-        assert!(last("pwrite64(") < last("fdatasync("), "{calls}");
+        assert!(last(write) < last("fdatasync("), "{calls}");
     }
 }
 

@@ -16,6 +16,7 @@ mod http;
 mod job_crash;
 mod limits;
 mod logs;
+mod migration;
 mod power;
 #[path = "../../src/probe.rs"]
 mod probe;

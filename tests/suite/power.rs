@@ -109,8 +109,10 @@ fn assert_kept(web: &Web, largest: usize, acknowledged: &[Acknowledged]) {
 #[ignore = "needs root or sudo, a loop device, and xfs_io"]
 fn a_power_failure_loses_nothing_that_was_acknowledged() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for (largest, cuts) in [(2000, 3), (2_000_000, 5), (2_000_000, 5)] {
-        let mut daemon = Daemon::new("--max-crashes 99 --threads 2 -- cat");
+    // With a small budget, the cuts land among the writing of runs and their compaction.
+    for (largest, cuts, budget) in [(2000, 3, "64MiB"), (2_000_000, 5, "64MiB"), (2_000_000, 5, "1MiB")] {
+        let mut daemon =
+            Daemon::new(&format!("--memory-budget {budget} --max-crashes 99 --threads 2 -- cat"));
         let (disk, counter, mut kept) = (Disk::format(&daemon.sandbox), AtomicU64::new(0), Vec::new());
         daemon.start();
         for _ in 0..cuts {

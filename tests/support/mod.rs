@@ -10,6 +10,7 @@ pub mod load;
 pub mod postgres;
 pub mod process;
 pub mod scheduler_suite;
+pub mod small_disk;
 pub mod updates;
 pub mod web;
 

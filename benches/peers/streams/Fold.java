@@ -39,8 +39,8 @@ public final class Fold implements Processor<byte[], byte[], byte[], byte[]> {
 
   /** Runs until SIGTERM, or exits with status 1 if Streams fails. */
   public static void main(String[] args) {
-    if (args.length != 7) {
-      System.err.println("usage: Fold BROKERS ID INPUT OUTPUT STATE_DIR CACHE_BYTES THREADS");
+    if (args.length != 8) {
+      System.err.println("usage: Fold BROKERS ID INPUT OUTPUT DIR CACHE_BYTES THREADS STANDBYS");
       System.exit(2);
     }
     // Half of the budget goes to the record cache, where a hit needs no call into RocksDB.
@@ -54,6 +54,7 @@ public final class Fold implements Processor<byte[], byte[], byte[], byte[]> {
     config.put("state.dir", args[4]);
     config.put("statestore.cache.max.bytes", budget / 2);
     config.put("num.stream.threads", args[6]);
+    config.put("num.standby.replicas", args[7]);
 
     // The Processor API lets the store cache its writes while every change is still forwarded.
     // A cached KTable would drop intermediate results.
@@ -90,6 +91,7 @@ public final class Fold implements Processor<byte[], byte[], byte[], byte[]> {
     config.put("commit.interval.ms", 100);
     config.put("producer.compression.type", "lz4");
     config.put("consumer.session.timeout.ms", 10_000);
+    config.put("consumer.heartbeat.interval.ms", 1_000);
     config.put("replication.factor", 1);
     // Records stay bytes, so that Text is never decoded into a String and encoded again.
     config.put("default.key.serde", Serdes.ByteArraySerde.class);

@@ -13,9 +13,18 @@ use super::group::{Lane, Positions};
 use super::topics::Topics;
 use super::{Doing, ExpiredInput, Halt, KafkaOptions, Step};
 
-/// The metadata of each committed offset is this, and then the changelog's name and id. It is part
+const CHANGELOG_MARK: &str = "docfold changelog ";
+const INSTANCE_MARK: &str = "docfold instance ";
+
+/// The metadata of each committed offset: the changelog's name and id, and who has committed. It is part
 /// of the stored format. Offsets that an operator set, or an early release committed, have none.
-pub(super) const CHANGELOG_MARK: &str = "docfold changelog ";
+pub(super) fn offset_metadata(changelog: &str, instance: &str) -> String {
+    format!("{CHANGELOG_MARK}{changelog}\n{INSTANCE_MARK}{instance}")
+}
+
+fn marked<'a>(metadata: &'a str, mark: &str) -> Option<&'a str> {
+    metadata.lines().find_map(|line| line.strip_prefix(mark))
+}
 
 /// What the group has committed in every partition of the input and routing topics.
 pub(super) struct GroupOffsets<'a> {
@@ -45,6 +54,12 @@ impl<'a> GroupOffsets<'a> {
         Ok(Self { options, probe, committed })
     }
 
+    /// The instance that has last committed as the owner of a partition of the changelog.
+    pub fn last_owner(&self, partition: i32) -> Option<&str> {
+        let (_, metadata) = self.committed.get(&Lane { routed: true, partition })?;
+        marked(metadata, INSTANCE_MARK)
+    }
+
     /// Fails for good if the offsets were reached with another changelog than the configured one.
     pub fn verify_changelog(&self) -> Step<()> {
         let KafkaOptions { group, accept_new_changelog, .. } = self.options;
@@ -66,11 +81,8 @@ impl<'a> GroupOffsets<'a> {
 
     fn former_changelog(&self) -> Step<Option<String>> {
         let (topics, changelog) = (Topics::new(self.options, self.probe), self.options.changelog());
-        let marks: Vec<&str> = self
-            .committed
-            .values()
-            .filter_map(|(_, metadata)| metadata.strip_prefix(CHANGELOG_MARK))
-            .collect();
+        let marks: Vec<&str> =
+            self.committed.values().filter_map(|(_, metadata)| marked(metadata, CHANGELOG_MARK)).collect();
         if !marks.is_empty() {
             let exists = topics.partitions(changelog)?.is_some();
             let current = if exists { topics.changelog()?.name } else { String::new() };

@@ -14,7 +14,7 @@ use super::pipeline::Pipeline;
 use super::sender::Sender;
 use super::status::{PipelineStatus, Shared};
 use super::topics::Topics;
-use super::{Halt, KafkaOptions, check, checkpoint, ownership, survey};
+use super::{Halt, KafkaOptions, check, checkpoint, ownership, standby, survey};
 use crate::adapters::report::PipelineReport;
 use crate::documents::{Document, Documents, DocumentsBuilder, Summary};
 use crate::error::{Error, Result, catch_panic};
@@ -140,18 +140,24 @@ fn prepare(
         probe,
         documents,
         changelog: layout.changelog.clone(),
+        instance,
+        followed: Default::default(),
         status: Mutex::new(PipelineStatus { reflected, input_read, ..PipelineStatus::default() }),
         settling: Default::default(),
         stop: CancellationToken::new(),
         dead_letter_log: Default::default(),
     });
-    Ok((shared.clone(), Arc::new(sender), Pipeline::new(shared, instance, layout)?))
+    Ok((shared.clone(), Arc::new(sender), Pipeline::new(shared, layout)?))
 }
 
 fn run(shared: &Arc<Shared>, pipeline: Pipeline) -> Result<()> {
     let (surveyed, checkpointed) = (shared.clone(), shared.clone());
     spawn_thread("kafka-survey", move || survey::run(&surveyed))?;
     spawn_thread("kafka-checkpoint", move || checkpoint::run(&checkpointed))?;
+    if shared.options.standby {
+        let following = shared.clone();
+        spawn_thread("kafka-standby", move || standby::run(&following))?;
+    }
     let result = catch_panic(|| pipeline.run()).map_err(Error::Panicked).flatten();
     shared.stop.cancel();
     result.and(checkpoint::write(shared)).and(block_on(shared.documents.close()))

@@ -13,6 +13,7 @@
 //! # }
 //! ```
 
+mod changelog;
 mod check;
 mod checkpoint;
 mod client;
@@ -33,8 +34,11 @@ mod replay;
 mod sender;
 mod session;
 mod sizing;
+mod staging;
+mod standby;
 mod status;
 mod survey;
+mod takeover;
 mod topics;
 mod transaction;
 

@@ -44,6 +44,7 @@ pub struct KafkaOptions {
     pub(super) checkpoint_interval: Duration,
     pub(super) expired_input: ExpiredInput,
     pub(super) accept_new_changelog: bool,
+    pub(super) standby: bool,
     pub(super) client: BTreeMap<String, String>,
     pub(super) advertised_url: Option<String>,
     pub(super) change_jobs: Option<ChangeJobs>,
@@ -70,6 +71,7 @@ impl KafkaOptions {
             checkpoint_interval: Duration::from_secs(30),
             expired_input: ExpiredInput::Stop,
             accept_new_changelog: false,
+            standby: false,
             client: BTreeMap::new(),
             advertised_url: None,
             change_jobs: None,
@@ -124,6 +126,12 @@ impl KafkaOptions {
     /// because every document that the new changelog lacks would be forgotten.
     pub fn accept_new_changelog(self, accept_new_changelog: bool) -> Self {
         Self { accept_new_changelog, ..self }
+    }
+
+    /// Whether to keep a copy of the partitions that other instances own, too. Taking one over is then
+    /// quick, whatever its size. It costs the disk of all documents, and reading every output.
+    pub fn standby(self, standby: bool) -> Self {
+        Self { standby, ..self }
     }
 
     /// Sets a librdkafka property, in place of an earlier value under any of its names. One that would

@@ -6,13 +6,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::group::{Assignment, ConsumerGroup};
-use super::producer::TransactionalProducer;
-use super::session::{POLL, Session};
+use super::producer::{TransactionalProducer, transactional_id};
+use super::session::{self, POLL};
 use super::sizing::TransactionLimit;
 use super::status::{Every, Phase, Shared};
+use super::takeover::take_over;
 use super::topics::{Layout, Topics};
-use super::transaction::Transaction;
 use super::{Halt, Step};
 use crate::error::Result;
 use crate::watchdog::WatchedStep;
@@ -24,25 +26,22 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 pub(super) struct Pipeline {
     shared: Arc<Shared>,
     group: ConsumerGroup,
-    /// Stable for a data directory, so that a restart settles the transaction that a crash left open.
-    transactional_id: String,
     producer: Option<TransactionalProducer>,
     /// As found at the start, for the first producer. Later ones look again, since limits can change.
     layout: Option<Layout>,
-    limit: TransactionLimit,
+    limit: Mutex<TransactionLimit>,
     step: WatchedStep,
 }
 
 impl Pipeline {
-    pub fn new(shared: Arc<Shared>, instance: String, layout: Layout) -> Result<Self> {
-        let transactional_id = format!("{}-{instance}", shared.options.group);
+    pub fn new(shared: Arc<Shared>, layout: Layout) -> Result<Self> {
+        let transactional_id = transactional_id(&shared.options, &shared.instance);
         tracing::info!(transactional_id, "starting the pipeline");
         Ok(Self {
             group: ConsumerGroup::join(shared.options.clone(), None)?,
-            transactional_id,
             producer: None,
             layout: Some(layout),
-            limit: TransactionLimit::new(shared.options.transaction_timeout()),
+            limit: Mutex::new(TransactionLimit::new(shared.options.transaction_timeout())),
             step: shared.documents.watchdog().watch("starting the Kafka pipeline"),
             shared,
         })
@@ -93,13 +92,13 @@ impl Pipeline {
             Some(producer) => producer,
             empty => {
                 let layout = self.layout.take().map_or_else(|| topics.layout(), Ok)?;
-                empty.insert(TransactionalProducer::new(&shared.options, &self.transactional_id, layout)?)
+                empty.insert(TransactionalProducer::new(&shared.options, &shared.instance, layout)?)
             }
         };
         let assignment = await_assignment(shared, &self.group, &self.step)?;
         topics.verify_changelog(&shared.changelog)?;
-        let transaction = Transaction::new(shared, &assignment, producer, &mut self.limit, &self.step);
-        Session::new(shared, &self.group, &assignment, transaction, &self.step).run()
+        let starts = take_over(shared, &self.group, &assignment, &self.step)?;
+        session::run(shared, &self.group, &assignment, starts, producer, &self.limit, &self.step)
     }
 }
 

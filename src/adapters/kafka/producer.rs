@@ -19,7 +19,9 @@ use super::deadline::{ClosedAside, within};
 use super::record::Outgoing;
 use super::topics::Layout;
 use super::{Doing, Halt, KafkaOptions, Step};
+use crate::error::Result;
 use crate::failpoint;
+use crate::runtime::spawn_thread;
 use crate::watchdog::WatchedStep;
 
 /// How long a call may run past its own timeout before it is given up.
@@ -79,11 +81,36 @@ pub(super) struct TransactionalProducer {
     pub open: bool,
 }
 
+/// Stable for a data directory, so that a restart settles the transaction that a crash left open.
+pub(super) fn transactional_id(options: &KafkaOptions, instance: &str) -> String {
+    format!("{}-{instance}", options.group)
+}
+
+/// Settles the open transaction of another instance, in the background, as its own restart would.
+///
+/// Otherwise a dead instance's transaction holds up its partitions until the broker times it out. An
+/// instance that is alive after all loses one transaction, and folds its records again.
+pub(super) fn fence(options: &KafkaOptions, instance: &str) -> Result<()> {
+    let id = transactional_id(options, instance);
+    tracing::info!(transactional_id = id, "ending the open transaction of a former owner");
+    let mut config = options.config(Kind::Producer);
+    config.set("transactional.id", &id);
+    let producer: ClosedAside<BaseProducer<DeliveryContext>> =
+        client::create(&config, DeliveryContext::default())?;
+    let changelog = options.changelog().to_owned();
+    spawn_thread("kafka-fence", move || {
+        let connected = producer.client().fetch_metadata(Some(&changelog), REQUEST_TIMEOUT);
+        if let Err(error) = connected.and_then(|_| producer.init_transactions(REQUEST_TIMEOUT)) {
+            tracing::warn!(transactional_id = id, %error, "cannot end it, so it has to time out");
+        }
+    })
+}
+
 impl TransactionalProducer {
-    pub fn new(options: &KafkaOptions, transactional_id: &str, layout: Layout) -> Step<Self> {
+    pub fn new(options: &KafkaOptions, instance: &str, layout: Layout) -> Step<Self> {
         let mut config = options.config(Kind::Producer);
         client::cap_batches(&mut config, layout.smallest_capacity());
-        config.set("transactional.id", transactional_id);
+        config.set("transactional.id", transactional_id(options, instance));
         // Starting over from the bootstrap brokers leaves a producer with a dead group coordinator.
         // After a failure its successor starts from them anyway.
         config.set("metadata.recovery.strategy", "none");

@@ -5,13 +5,43 @@ use rdkafka::Message;
 use super::producer::TransactionalProducer;
 use super::record::{self, Incoming, Outgoing, header, partition_of};
 use super::status::{DeadLetter, Tally};
+use super::topics::Layout;
 use super::{KafkaOptions, Step};
+use crate::codec::Format;
 use crate::model::{Document, Output};
 
 /// More than the headers that we add to an output or to one part of a dead letter.
 const ADDED_HEADERS: usize = 160;
 /// What a dead letter's reason is cut to.
 const MAX_REASON: usize = 512;
+
+/// The largest output that both the output topic and the changelog take.
+#[derive(Clone, Copy)]
+pub(super) struct OutputLimit {
+    capacity: usize,
+    format: Format,
+}
+
+impl OutputLimit {
+    pub fn new(options: &KafkaOptions, layout: &Layout) -> Self {
+        let capacity = layout.capacity(&options.output).min(layout.capacity(options.changelog()));
+        Self { capacity, format: options.decoder.format }
+    }
+
+    /// Why the broker would refuse `document` as the output for `record`, if it would.
+    pub fn misfit(&self, record: &Incoming<'_>, document: &Document) -> Option<String> {
+        let fits_beside = |envelope: usize| {
+            self.format.fits(document, self.capacity.saturating_sub(envelope + ADDED_HEADERS))
+        };
+        // The output's headers are among the record's, so nearly every output passes this quicker check.
+        if fits_beside(document.url().len() + record.envelope_bytes) {
+            return None;
+        }
+        let envelope =
+            Outgoing { key: Some(document.url().as_bytes()), value: &[], headers: record.passed_headers() };
+        if fits_beside(envelope.size()) { None } else { Some(too_large("output", self.capacity)) }
+    }
+}
 
 pub(super) struct Publisher<'a> {
     options: &'a KafkaOptions,
@@ -26,24 +56,6 @@ pub(super) struct Publisher<'a> {
 impl<'a> Publisher<'a> {
     pub fn new(options: &'a KafkaOptions, producer: &'a mut TransactionalProducer) -> Self {
         Self { options, producer, bytes: 0, tally: Tally::default(), buffer: Vec::new() }
-    }
-
-    fn output_capacity(&self) -> usize {
-        let layout = &self.producer.layout;
-        layout.capacity(&self.options.output).min(layout.capacity(self.options.changelog()))
-    }
-
-    /// Why the broker would refuse `document` as the output for `record`, if it would.
-    pub fn misfit(&self, record: &Incoming<'_>, document: &Document) -> Option<String> {
-        let capacity = self.output_capacity();
-        let envelope =
-            Outgoing { key: Some(document.url().as_bytes()), value: &[], headers: record.passed_headers() };
-        let room = capacity.saturating_sub(envelope.size() + ADDED_HEADERS);
-        if self.options.decoder.format.fits(document, room) {
-            None
-        } else {
-            Some(too_large("output", capacity))
-        }
     }
 
     pub fn publish(&mut self, record: &Incoming<'_>, output: &Output) -> Step<()> {

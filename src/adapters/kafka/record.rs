@@ -4,9 +4,11 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Header};
 
 use super::ffi;
+use super::group::Lane;
 use crate::codec::{Decoder, FirstFetchTime, Format};
+use crate::documents::ACTOR_BYTES;
 use crate::error::Result;
-use crate::model::{Document, Limits};
+use crate::model::{Digest, Document, Limits};
 
 const OUR_HEADERS: &str = "docfold-";
 /// On outputs.
@@ -83,6 +85,15 @@ impl<'a> Incoming<'a> {
         headers
     }
 
+    pub fn lane(&self) -> Lane {
+        Lane { routed: self.routed, partition: self.message.partition() }
+    }
+
+    /// No less than the memory that the record holds, or the permits that its update takes.
+    pub fn weight(&self) -> usize {
+        self.message.payload_len() + self.envelope_bytes + ACTOR_BYTES
+    }
+
     /// Where it entered Kafka.
     pub fn source(&self) -> String {
         let own =
@@ -106,6 +117,13 @@ impl<'a> Incoming<'a> {
             Some(_) => input.clone().format(Format::Protobuf).decode(value),
         })
     }
+}
+
+/// The digest that one of our outputs has in its header.
+pub(super) fn text_digest(output: &BorrowedMessage<'_>) -> Option<Digest> {
+    let headers = ffi::headers(output);
+    let hex = headers.iter().find(|header| header.key == DIGEST)?.value?;
+    Some(Digest(blake3::Hash::from_hex(hex).ok()?.into()))
 }
 
 /// Reads our own outputs, in either format and whatever the limits have become since.

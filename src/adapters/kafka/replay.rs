@@ -1,130 +1,158 @@
-//! Reads the changelog into the document actors: on assignment, and for an export.
+//! Reads partitions of the changelog to their end, in parallel: on assignment, and for an export.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use parking_lot::Mutex;
 
-use super::client::{self, Kind, Logging, Offsets, Probe};
-use super::deadline::ClosedAside;
-use super::record::{StateDecoder, partition_of};
+use super::changelog::{ChangelogCopy, ChangelogReader, POLL};
+use super::client::{Offsets, Probe};
 use super::status::Every;
 use super::topics::Topics;
-use super::{Doing, Halt, KafkaOptions, Step};
-use crate::documents::{Documents, DocumentsBuilder, weight};
+use super::{Halt, KafkaOptions, Step};
+use crate::documents::{Documents, DocumentsBuilder};
 use crate::error::Result;
 use crate::failpoint;
-use crate::log_sampler::LogSampler;
-use crate::model::Document;
+use crate::runtime::spawn_scoped;
+use crate::watchdog::WatchedStep;
 
-const BATCH_BYTES: usize = 4 << 20;
-/// What a record that holds no document counts towards a batch.
-const SKIPPED_BYTES: usize = 1024;
-const POLL: Duration = Duration::from_millis(50);
+/// Each reader fetches ahead, and all write to one store.
+const MOST_READERS: usize = 8;
+const FETCH_WAIT: Duration = Duration::from_millis(10);
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
+/// A former owner that is alive ends its transaction sooner than this.
+const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 const SUSPICIOUS_WAIT: Duration = Duration::from_secs(60);
 const FETCH_PATIENCE: Duration = Duration::from_secs(20);
 
-/// Is called often, with the offsets reached and how many are left. An error ends the replay.
-type Progress<'a> = &'a mut dyn FnMut(&Offsets, u64) -> Step<()>;
-
-pub(super) struct Replay<'a> {
-    pub options: &'a KafkaOptions,
-    pub probe: &'a Probe,
-    pub documents: &'a Documents,
-    /// The changelog's partition count, to check each record's place against.
-    pub partitions: Option<i32>,
-}
-
-/// One replay under way.
-struct Reading<'a> {
-    replay: &'a Replay<'a>,
-    consumer: ClosedAside<BaseConsumer<Logging>>,
-    progress: Progress<'a>,
-    reached: Offsets,
+/// How far a replay has come.
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    pub reached: Offsets,
     /// The leaders' high watermarks when the replay began.
     ends: Offsets,
-    total: u64,
-    records: usize,
-    log: Every,
-    skipped: LogSampler,
+    /// The partitions that wait for a transaction which its owner seems to have left open.
+    pub held_up: BTreeSet<i32>,
+}
+
+impl Progress {
+    pub fn offsets_left(&self) -> u64 {
+        self.reached.iter().map(|(partition, at)| (self.ends[partition] - at).max(0) as u64).sum()
+    }
+}
+
+/// What the readers of one replay share.
+struct Replay<'a> {
+    copy: ChangelogCopy<'a>,
+    progress: Mutex<Progress>,
+    documents: AtomicUsize,
+    cancelled: AtomicBool,
+}
+
+/// One thread's share of the partitions.
+struct Reading<'a> {
+    replay: &'a Replay<'a>,
+    reader: ChangelogReader<'a>,
+    ends: Offsets,
+    step: WatchedStep,
+}
+
+/// Brings the store up to the end of the changelog in each partition of `from`.
+///
+/// `report` is called often, on this thread. An error from it ends the replay.
+pub(super) fn replay(
+    copy: ChangelogCopy<'_>,
+    from: Offsets,
+    mut report: impl FnMut(&Progress) -> Step<()>,
+) -> Step<()> {
+    let span = tracing::info_span!("restore", topic = copy.options.changelog());
+    let (_entered, started) = (span.enter(), Instant::now());
+    let (reached, ends) = copy.bounds(from)?;
+    let progress = Progress { reached, ends, held_up: BTreeSet::new() };
+    report(&progress)?;
+    let shares = shares(&progress);
+    if shares.is_empty() {
+        return Ok(());
+    }
+    let replay =
+        &Replay { copy, progress: Mutex::new(progress), documents: 0.into(), cancelled: false.into() };
+    std::thread::scope(|scope| {
+        let (sender, results) = mpsc::channel();
+        let spawned = shares.into_iter().try_for_each(|share| {
+            let (sender, span) = (sender.clone(), span.clone());
+            let read = move || drop(sender.send(span.in_scope(|| replay.read(share))));
+            spawn_scoped(scope, "kafka-restore", read).map(drop)
+        });
+        drop(sender);
+        let result = spawned.map_err(Halt::from).and_then(|()| replay.supervise(&results, &mut report));
+        replay.cancelled.store(true, Relaxed);
+        result
+    })?;
+    let records = replay.documents.load(Relaxed);
+    tracing::info!(records, took = ?started.elapsed(), "restored {records} records");
+    Ok(())
+}
+
+/// The partitions that have something to read, dealt out to one reader for each core.
+fn shares(progress: &Progress) -> Vec<Offsets> {
+    let readers = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_READERS);
+    let mut shares = vec![Offsets::new(); readers];
+    let unfinished = progress.reached.iter().filter(|(partition, at)| **at < progress.ends[partition]);
+    for (index, (partition, at)) in unfinished.enumerate() {
+        shares[index % readers].insert(*partition, *at);
+    }
+    shares.retain(|share| !share.is_empty());
+    shares
 }
 
 impl Replay<'_> {
-    /// Brings the state up to the end of the changelog in each partition of `from`.
-    pub fn run(&self, from: Offsets, mut progress: impl FnMut(&Offsets, u64) -> Step<()>) -> Step<()> {
-        let _span = tracing::info_span!("restore", topic = self.options.changelog()).entered();
-        let started = Instant::now();
-        let (reached, ends) = self.bounds(from)?;
-        let total = offsets_left(&reached, &ends);
-        progress(&reached, total)?;
-        if total == 0 {
-            return Ok(());
-        }
-        let mut reading = Reading {
-            replay: self,
-            consumer: self.consumer()?,
-            progress: &mut progress,
-            reached,
-            ends,
-            total,
-            records: 0,
-            log: Every::new(LOG_INTERVAL),
-            skipped: LogSampler::default(),
-        };
-        reading.read_all()?;
-        let records = reading.records;
-        tracing::info!(records, took = ?started.elapsed(), "restored {records} records");
-        Ok(())
-    }
-
-    /// It has no `client.rack`, so that it reads from the leaders: a follower's log can end early.
-    fn consumer(&self) -> Result<ClosedAside<BaseConsumer<Logging>>> {
-        let mut config = self.options.config(Kind::Consumer);
-        config.set("group.id", &self.options.group).set("enable.partition.eof", "true");
-        config.set("fetch.wait.max.ms", "10").remove("client.rack");
-        client::create(&config, Logging::default())
-    }
-
-    /// Where to start, and the true high watermarks.
-    fn bounds(&self, mut from: Offsets) -> Step<(Offsets, Offsets)> {
-        let topic = self.options.changelog();
-        let offsets = |end| client::offsets(&self.probe.0, topic, from.keys().copied(), end);
-        let (firsts, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
-        for (partition, at) in &mut from {
-            if *at > ends[partition] {
-                return Err(Halt::fatal(format!(
-                    "{topic}/{partition} ends at offset {}, and had reached {at}: the broker has lost records; to go \
-                     on from what it has, delete the documents directory",
-                    ends[partition]
-                )));
+    /// Reports the progress until every reader has ended, or one has failed.
+    fn supervise(
+        &self,
+        results: &mpsc::Receiver<Step<()>>,
+        report: &mut impl FnMut(&Progress) -> Step<()>,
+    ) -> Step<()> {
+        let (total, mut log) = (self.progress.lock().offsets_left(), Every::new(LOG_INTERVAL));
+        loop {
+            let received = results.recv_timeout(POLL);
+            let progress = self.progress.lock().clone();
+            report(&progress)?;
+            match received {
+                Ok(result) => result?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
-            *at = firsts[partition].max(*at);
+            if log.tick() {
+                let read = total - progress.offsets_left();
+                tracing::info!(read, total, "restoring: reading the changelog");
+            }
         }
-        Ok((from, ends))
     }
-}
 
-fn offsets_left(reached: &Offsets, ends: &Offsets) -> u64 {
-    reached.iter().map(|(partition, at)| (ends[partition] - at).max(0) as u64).sum()
+    fn read(&self, from: Offsets) -> Step<()> {
+        let mut ends = self.progress.lock().ends.clone();
+        ends.retain(|partition, _| from.contains_key(partition));
+        let step = self.copy.documents.watchdog().watch("restoring state");
+        Reading { replay: self, reader: self.copy.reader(from, FETCH_WAIT)?, ends, step }.read_all()
+    }
 }
 
 impl Reading<'_> {
-    fn topic(&self) -> &str {
-        self.replay.options.changelog()
-    }
-
-    fn report(&mut self) -> Step<()> {
-        (self.progress)(&self.reached, offsets_left(&self.reached, &self.ends))
+    /// Publishes the progress, and fails if the replay is over.
+    fn report(&self) -> Step<()> {
+        self.step.next("restoring state");
+        self.replay.progress.lock().reached.extend(&self.reader.reached);
+        if self.replay.cancelled.load(Relaxed) { Err(Halt::Interrupted) } else { Ok(()) }
     }
 
     fn unfinished(&self) -> BTreeSet<i32> {
-        self.ends.keys().copied().filter(|partition| self.reached[partition] < self.ends[partition]).collect()
+        let is_unfinished = |partition: &i32| self.reader.reached[partition] < self.ends[partition];
+        self.ends.keys().copied().filter(is_unfinished).collect()
     }
 
     /// A broker can report the end of a partition short of `ends`. Either compaction has removed the
@@ -134,11 +162,11 @@ impl Reading<'_> {
         let mut first_pass = true;
         while !self.unfinished().is_empty() {
             self.await_open_transactions()?;
-            let before = self.reached.clone();
+            let before = self.reader.reached.clone();
             self.read_to_reported_ends()?;
             for partition in self.unfinished() {
-                if !first_pass && self.reached[&partition] == before[&partition] {
-                    self.reached.insert(partition, self.ends[&partition]);
+                if !first_pass && self.reader.reached[&partition] == before[&partition] {
+                    self.reader.reached.insert(partition, self.ends[&partition]);
                 }
             }
             first_pass = false;
@@ -148,14 +176,19 @@ impl Reading<'_> {
 
     /// Until the last stable offset reaches the watermark, the end that a consumer sees is short of a
     /// former owner's transaction that may yet commit.
-    fn await_open_transactions(&mut self) -> Step<()> {
-        let (started, mut suspicion) = (Instant::now(), Every::new(SUSPICIOUS_WAIT));
+    fn await_open_transactions(&self) -> Step<()> {
+        let (started, mut log, mut suspicion) =
+            (Instant::now(), Every::new(LOG_INTERVAL), Every::new(SUSPICIOUS_WAIT));
         loop {
-            let stable = client::offsets(&self.consumer, self.topic(), self.unfinished(), Offset::End)?;
-            if stable.iter().all(|(partition, stable)| *stable >= self.ends[partition]) {
+            let mut waiting = self.reader.stable_ends(self.unfinished())?;
+            waiting.retain(|partition, stable| *stable < self.ends[partition]);
+            if waiting.is_empty() {
                 return Ok(());
             }
-            if self.log.tick() {
+            if started.elapsed() > ABANDONED_AFTER {
+                self.replay.progress.lock().held_up.extend(waiting.keys());
+            }
+            if log.tick() {
                 tracing::info!("restoring: waiting for an open transaction to end");
             }
             if suspicion.tick() {
@@ -172,101 +205,35 @@ impl Reading<'_> {
 
     fn read_to_reported_ends(&mut self) -> Step<()> {
         let mut open = self.unfinished();
-        let mut list = TopicPartitionList::new();
-        for partition in &open {
-            let from = Offset::Offset(self.reached[partition]);
-            list.add_partition_offset(self.topic(), *partition, from).doing("restore")?;
-        }
-        self.consumer.assign(&list).doing("restore")?;
+        self.reader.fetch(open.iter().copied())?;
         let mut last_progress = Instant::now();
         while !open.is_empty() {
-            let before = self.reached.clone();
-            let batch = self.read_batch(&mut open)?;
-            open.retain(|partition| self.reached[partition] < self.ends[partition]);
-            self.records += batch.len();
-            block_on(self.replay.documents.restore(batch))?;
+            let before = self.reader.reached.clone();
+            let copied = self.reader.copy_batch()?;
+            let unfinished = self.unfinished();
+            open.retain(|partition| unfinished.contains(partition) && !copied.ended.contains(partition));
+            self.replay.documents.fetch_add(copied.documents, Relaxed);
             failpoint::hit("kafka::restoring");
             self.report()?;
-            if self.reached != before {
+            if self.reader.reached != before {
                 last_progress = Instant::now();
             } else if last_progress.elapsed() > FETCH_PATIENCE {
                 return Err(Halt::Retry(format!(
                     "cannot restore: nothing has arrived in {FETCH_PATIENCE:?}"
                 )));
             }
-            if self.log.tick() {
-                let read = self.total - offsets_left(&self.reached, &self.ends);
-                tracing::info!(read, total = self.total, "restoring: reading the changelog");
-            }
         }
         Ok(())
     }
-
-    /// Takes the partitions whose end the broker reports out of `open`.
-    fn read_batch(&mut self, open: &mut BTreeSet<i32>) -> Step<Vec<Document>> {
-        let decoder = StateDecoder::new();
-        let (mut batch, mut bytes, mut timeout) = (Vec::new(), 0, POLL);
-        while bytes < BATCH_BYTES {
-            match self.consumer.poll(std::mem::take(&mut timeout)) {
-                None => break,
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    open.remove(&partition);
-                }
-                Some(Err(error)) if client::is_passing(&error) => {}
-                Some(message) => {
-                    let message = message.doing("restore")?;
-                    let document = self.document(&decoder, &message)?;
-                    self.reached.insert(message.partition(), message.offset() + 1);
-                    bytes += document.as_ref().map_or(SKIPPED_BYTES, weight);
-                    batch.extend(document);
-                }
-            }
-        }
-        // Transaction markers are never delivered, but the consumer's position passes them.
-        for element in self.consumer.position().doing("restore")?.elements() {
-            if let (Offset::Offset(position), Some(at)) =
-                (element.offset(), self.reached.get_mut(&element.partition()))
-            {
-                *at = position.max(*at);
-            }
-        }
-        Ok(batch)
-    }
-
-    fn document(&self, decoder: &StateDecoder, message: &BorrowedMessage<'_>) -> Step<Option<Document>> {
-        let place = || format!("{}/{}/{}", message.topic(), message.partition(), message.offset());
-        let Some(value) = message.payload() else { return Ok(None) };
-        let document = match decoder.decode(value) {
-            Ok(document) => document,
-            Err(error) => {
-                if self.skipped.admits("skipped records") {
-                    tracing::warn!(record = place(), %error, "skipping a record that docfold did not write");
-                }
-                return Ok(None);
-            }
-        };
-        if self
-            .replay
-            .partitions
-            .is_some_and(|count| partition_of(document.url(), count) != message.partition())
-        {
-            return Err(Halt::fatal(format!(
-                "the document at {} belongs in another partition, so the topic's partition count has changed; \
-                 `docfold export` the documents, and `docfold import` them into a new output topic",
-                place()
-            )));
-        }
-        Ok(Some(document))
-    }
 }
 
-/// Folds the whole changelog into a store in the empty directory `scratch`. It blocks.
+/// Copies the whole changelog into a store in the empty directory `scratch`. It blocks.
 pub(crate) fn export(options: &KafkaOptions, builder: DocumentsBuilder, scratch: &Path) -> Result<Documents> {
     options.validate()?;
     let probe = Probe::new(options)?;
     let changelog = Topics::new(options, &probe).changelog()?;
     let documents = block_on(builder.open_cache(scratch, changelog.name))?;
-    let replay = Replay { options, probe: &probe, documents: &documents, partitions: None };
-    replay.run((0..changelog.partitions).map(|partition| (partition, 0)).collect(), |_, _| Ok(()))?;
+    let copy = ChangelogCopy { options, probe: &probe, documents: &documents, partitions: None };
+    replay(copy, (0..changelog.partitions).map(|partition| (partition, 0)).collect(), |_| Ok(()))?;
     Ok(documents)
 }

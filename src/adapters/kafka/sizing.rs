@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::documents::STAGED_BYTES;
 
-/// A transaction holds its permits until it commits, so it must never wait for more of them.
+/// A transaction holds its permits until it commits. The rest are for the records that are staged meanwhile.
 const LARGEST_TRANSACTION: usize = STAGED_BYTES / 4 * 3;
 const TRANSACTION_AFTER_TIMEOUT: usize = 64 << 10;
 

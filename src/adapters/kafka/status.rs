@@ -1,6 +1,6 @@
 //! What the pipeline's threads share with each other and with the handle.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::KafkaOptions;
+use super::changelog::ChangelogCopy;
 use super::client::{Offsets, Probe};
 use super::group::Positions;
 use super::pulse::Pulse;
+use super::standby::Followed;
 use super::topics::Changelog;
-use crate::adapters::report::{PartitionReport, PipelineReport};
+use crate::adapters::report::{PartitionReport, PipelineReport, StandbyReport};
 use crate::documents::Documents;
 use crate::error::Error;
 use crate::log_sampler::LogSampler;
@@ -63,6 +65,8 @@ pub(super) struct PipelineStatus {
     pub forwarded: u64,
     /// The changelog offsets that committed state reflects, whether or not it is written yet.
     pub reflected: Offsets,
+    /// The partitions of the changelog that a standby follows, and where they end, once that is known.
+    pub followed_ends: BTreeMap<i32, Option<i64>>,
     /// How far this directory has seen each input partition committed, under any assignment.
     pub input_read: Offsets,
     pub failure: Option<Error>,
@@ -88,7 +92,25 @@ impl PipelineStatus {
             let end = self.ends.get(lane).map_or(committed, |end| committed.max(*end));
             partitions.push(PartitionReport { topic, partition: lane.partition, committed, end });
         }
-        PipelineReport { phase, restore_remaining, nulls: self.nulls, forwarded: self.forwarded, partitions }
+        let mut standby = Vec::new();
+        for (&partition, end) in &self.followed_ends {
+            let reflected = self.reflected.get(&partition).copied().unwrap_or(0);
+            standby.extend(end.map(|end| StandbyReport { partition, lag: (end - reflected).max(0) }));
+        }
+        PipelineReport {
+            phase,
+            restore_remaining,
+            nulls: self.nulls,
+            forwarded: self.forwarded,
+            partitions,
+            standby,
+        }
+    }
+
+    /// The offsets that the state reflects in each of `partitions`.
+    pub fn reflected_in(&self, partitions: &BTreeSet<i32>) -> Offsets {
+        let reflected = |partition: &i32| (*partition, self.reflected.get(partition).copied().unwrap_or(0));
+        partitions.iter().map(reflected).collect()
     }
 
     /// Why it is not ready. A cluster that does not answer comes before what follows from that.
@@ -108,7 +130,11 @@ pub(super) struct Shared {
     pub probe: Probe,
     pub documents: Documents,
     pub changelog: Changelog,
+    /// This data directory's name among the instances.
+    pub instance: String,
     pub status: Mutex<PipelineStatus>,
+    /// Is locked before `status` by whoever needs both.
+    pub followed: Followed,
     /// Held for writing while the broker may have committed what the actors have not.
     pub settling: tokio::sync::RwLock<()>,
     pub stop: CancellationToken,
@@ -116,6 +142,11 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub fn changelog_copy(&self) -> ChangelogCopy<'_> {
+        let Self { options, probe, documents, .. } = self;
+        ChangelogCopy { options, probe, documents, partitions: Some(self.changelog.partitions) }
+    }
+
     pub fn enter(&self, phase: Phase) {
         self.status.lock().phase = phase;
     }

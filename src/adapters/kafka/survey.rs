@@ -9,7 +9,7 @@ use rdkafka::Offset;
 use super::group::{Lane, Positions};
 use super::status::{Every, Phase, Shared};
 use super::topics::{Topics, admin_options};
-use super::{Doing, Halt, Step, ownership};
+use super::{Doing, Halt, Step, client, ownership};
 use crate::failpoint;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
@@ -66,7 +66,17 @@ fn survey(shared: &Shared) -> Step<()> {
     let lanes: Vec<Lane> = shared.status.lock().committed.keys().copied().collect();
     let ends = shared.options.lane_offsets(&shared.probe.0, &lanes, Offset::End)?;
     shared.status.lock().ends = ends;
+    measure_standby(shared)?;
     ownership::refresh_owners(shared)
+}
+
+fn measure_standby(shared: &Shared) -> Step<()> {
+    let followed: Vec<i32> = shared.status.lock().followed_ends.keys().copied().collect();
+    let ends = client::offsets(&shared.probe.0, shared.options.changelog(), followed, Offset::End)?;
+    for (partition, end) in &mut shared.status.lock().followed_ends {
+        *end = ends.get(partition).copied();
+    }
+    Ok(())
 }
 
 /// The routing topic never expires a record by itself, so those that have been folded are deleted.

@@ -1,53 +1,55 @@
-//! The open transaction: it stages and publishes each polled record, and then commits them all.
+//! The open transaction: it publishes staged records, and then commits them all.
 //!
-//! The broker's commit comes first and the local one second, so the cache is never ahead of the
-//! changelog. Dropping a transaction rolls its staged state back.
+//! It has a thread of its own, so the next records are fetched and staged meanwhile. The broker's commit
+//! comes first and the local one second, so the cache is never ahead of the changelog. Dropping a
+//! transaction rolls its staged state back, and all that was staged after it.
 
-use std::collections::HashSet;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use rdkafka::{Message, TopicPartitionList};
 use tracing::Span;
 
-use super::continuity::CHANGELOG_MARK;
-use super::group::{Assignment, Lane, Positions};
+use super::continuity::offset_metadata;
+use super::group::{Assignment, Positions};
 use super::producer::TransactionalProducer;
 use super::publishing::Publisher;
-use super::record::{Incoming, partition_of};
 use super::sizing::TransactionLimit;
-use super::status::{Phase, Shared};
+use super::staging::{Fate, StagedRecords};
+use super::status::{Every, Phase, Shared};
 use super::{Halt, Step};
-use crate::documents::{ACTOR_BYTES, StagedBatch, Stager};
+use crate::documents::StagedBatch;
 use crate::error::Error;
 use crate::failpoint;
-use crate::model::Document;
 use crate::watchdog::WatchedStep;
 
-/// What becomes of a polled record.
-enum Fate {
-    /// Its value is null.
-    Skip,
-    Reject(String),
-    /// Another instance owns this Url, which is in this partition.
-    Forward(String, i32),
-    Fold(Document),
+/// How often an idle transaction's thread shows that it is alive.
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+
+/// What the session gives the transaction to do, in order.
+pub(super) enum Work<'a> {
+    Publish(StagedRecords<'a>),
+    /// The input has come this far without a record.
+    Advance(Positions),
+    /// Commit at once, and say when that is done.
+    Commit(SyncSender<()>),
 }
 
 /// One assignment's transactions, one after another. A commit starts the next.
 pub(super) struct Transaction<'a> {
     shared: &'a Shared,
     assignment: &'a Assignment,
-    limit: &'a mut TransactionLimit,
-    step: &'a WatchedStep,
-    stager: Stager,
+    limit: &'a Mutex<TransactionLimit>,
+    step: WatchedStep,
     publisher: Publisher<'a>,
     batches: Vec<StagedBatch>,
-    /// The weight of the records that have been folded since the last commit.
+    /// The weight of the records that have been published since the last commit.
     input_bytes: usize,
-    /// Past the records that have been folded.
-    pub next: Positions,
+    /// Past the records that have been published.
+    next: Positions,
     /// What has been committed under this assignment. It starts empty, so the first commit covers every lane.
     committed: Positions,
     number: u64,
@@ -58,132 +60,87 @@ impl<'a> Transaction<'a> {
     pub fn new(
         shared: &'a Shared,
         assignment: &'a Assignment,
+        starts: Positions,
         producer: &'a mut TransactionalProducer,
-        limit: &'a mut TransactionLimit,
-        step: &'a WatchedStep,
+        limit: &'a Mutex<TransactionLimit>,
     ) -> Self {
         Self {
             shared,
             assignment,
             limit,
-            step,
-            stager: shared.documents.stager(),
+            step: shared.documents.watchdog().watch("waiting for staged records"),
             publisher: Publisher::new(&shared.options, producer),
             batches: Vec::new(),
             input_bytes: 0,
-            next: Positions::new(),
+            next: starts,
             committed: Positions::new(),
             number: 1,
             span: span(1),
         }
     }
 
-    /// Whether a commit would have nothing to do.
-    pub fn is_empty(&self) -> bool {
-        self.next == self.committed
+    /// Works until the session hangs up. What is not committed by then is dropped.
+    pub fn run(mut self, work: Receiver<Work<'_>>) -> Step<()> {
+        let mut commit = Every::new(self.shared.options.commit_interval);
+        loop {
+            self.step.next("waiting for staged records");
+            let timeout = if self.is_empty() { IDLE_WAIT } else { commit.left().min(IDLE_WAIT) };
+            match work.recv_timeout(timeout) {
+                Ok(Work::Publish(staged)) => self.publish(staged)?,
+                Ok(Work::Advance(positions)) => self.next.extend(positions),
+                Ok(Work::Commit(done)) => {
+                    self.commit()?;
+                    let _ = done.send(());
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+            self.publisher.producer.serve_reports();
+            if !self.is_empty() && commit.tick() {
+                self.commit()?;
+            }
+        }
     }
 
-    /// The size at which it commits early.
-    pub fn limit(&self) -> usize {
-        self.limit.bytes()
+    /// Whether a commit would have nothing to do.
+    fn is_empty(&self) -> bool {
+        self.next == self.committed
     }
 
     fn bytes(&self) -> usize {
         self.input_bytes + self.publisher.bytes
     }
 
-    /// Takes in the delivery reports that are ready, which frees their records.
-    pub fn serve_reports(&self) {
-        self.publisher.producer.serve_reports();
-    }
-
-    /// Adds `records`, and commits on the way whenever the transaction would pass its limit.
-    pub fn add(&mut self, records: &[Incoming<'_>]) -> Step<()> {
-        let mut fates: Vec<Fate> = records.iter().map(|record| self.fate_of(record)).collect();
-        let mut done = 0;
-        while done < records.len() {
-            let (records, fates) = (&records[done..], &mut fates[done..]);
-            if self.bytes() + records.iter().map(weight).sum::<usize>() > self.limit() {
-                self.commit()?;
-            }
-            let _span = self.span.clone().entered();
-            self.step.next("folding the input");
-            let batch = self.stage_what_fits(records, fates)?;
-            failpoint::hit("kafka::staged");
-            done += self.publish(records, fates, &batch)?;
-            self.batches.push(batch);
+    /// Carries out each record's fate, after a commit if the transaction would pass its limit.
+    fn publish(&mut self, StagedRecords { records, batch }: StagedRecords<'_>) -> Step<()> {
+        let weight: usize = records.iter().map(|(record, _)| record.weight()).sum();
+        let limit = self.limit.lock().bytes();
+        if self.bytes() + weight > limit {
+            self.commit()?;
         }
-        Ok(())
-    }
-
-    fn fate_of(&self, record: &Incoming<'_>) -> Fate {
-        let document = match record.decode(&self.shared.options.decoder) {
-            None => return Fate::Skip,
-            Some(Err(reason)) => return Fate::Reject(reason.to_string()),
-            Some(Ok(document)) => document,
-        };
-        let partition = partition_of(document.url(), self.shared.changelog.partitions);
-        if self.assignment.owned.contains(&partition) {
-            Fate::Fold(document)
-        } else {
-            Fate::Forward(document.url().to_owned(), partition)
-        }
-    }
-
-    /// Stages as many of the updates to fold as one batch holds.
-    ///
-    /// An output's size is known only once it is staged. An update whose output the broker would
-    /// refuse is rejected, and the batch is staged again without it.
-    fn stage_what_fits(&mut self, records: &[Incoming<'_>], fates: &mut [Fate]) -> Step<StagedBatch> {
-        loop {
-            let (mut indexes, mut updates) = (Vec::new(), Vec::new());
-            for (index, fate) in fates.iter().enumerate() {
-                if let Fate::Fold(update) = fate {
-                    indexes.push(index);
-                    updates.push(update.clone());
-                }
-            }
-            let batch = block_on(self.stager.stage_some(&updates))?;
-            let mut urls_with_a_misfit = HashSet::new();
-            for (index, outcome) in indexes.into_iter().zip(batch.outcomes()) {
-                let Some(output) = outcome.output() else { continue };
-                let Some(reason) = self.publisher.misfit(&records[index], &output.document) else { continue };
-                // Only a Url's first misfit is certain, because its later outputs were built on that one.
-                if urls_with_a_misfit.insert(output.document.url()) {
-                    fates[index] = Fate::Reject(reason);
-                }
-            }
-            if urls_with_a_misfit.is_empty() {
-                return Ok(batch);
-            }
-        }
-    }
-
-    /// Carries out each record's fate, up to the first update that `batch` does not hold. Returns how
-    /// many records that was.
-    fn publish(&mut self, records: &[Incoming<'_>], fates: &[Fate], batch: &StagedBatch) -> Step<usize> {
+        let _span = self.span.clone().entered();
+        self.step.next("publishing outputs");
         let mut outcomes = batch.outcomes().iter();
-        for (count, (record, fate)) in records.iter().zip(fates).enumerate() {
+        for (record, fate) in records {
             match fate {
                 Fate::Skip => self.publisher.tally.nulls += 1,
-                Fate::Reject(reason) => self.publisher.dead_letter(record, reason)?,
-                Fate::Forward(url, partition) => self.publisher.forward(record, url, *partition)?,
+                Fate::Reject(reason) => self.publisher.dead_letter(&record, &reason)?,
+                Fate::Forward(url, partition) => self.publisher.forward(&record, &url, partition)?,
                 Fate::Fold(_) => {
-                    let Some(outcome) = outcomes.next() else { return Ok(count) };
-                    if let Some(output) = outcome.output() {
-                        self.publisher.publish(record, output)?;
+                    if let Some(output) = outcomes.next().and_then(|outcome| outcome.output()) {
+                        self.publisher.publish(&record, output)?;
                     }
                 }
             }
-            self.input_bytes += weight(record);
-            let lane = Lane { routed: record.routed, partition: record.message.partition() };
-            self.next.insert(lane, record.message.offset() + 1);
+            self.next.insert(record.lane(), record.message.offset() + 1);
         }
-        Ok(records.len())
+        self.input_bytes += weight;
+        self.batches.push(batch);
+        Ok(())
     }
 
     /// Queues the change jobs, commits on the broker, and then commits the staged state.
-    pub fn commit(&mut self) -> Step<()> {
+    fn commit(&mut self) -> Step<()> {
         if self.is_empty() {
             return Ok(());
         }
@@ -193,16 +150,16 @@ impl<'a> Transaction<'a> {
         self.step.next("committing a Kafka transaction");
         let (started, bytes, offsets) = (Instant::now(), self.bytes(), self.moved_offsets()?);
         let _settling = self.shared.settling.blocking_write();
-        let changelog_ends = match self.publisher.producer.commit(offsets, &self.assignment.member, self.step)
-        {
-            Ok(ends) => ends,
-            Err(halt) => {
-                self.shared.enter(Phase::Stalled("a commit is in doubt".into()));
-                self.limit.failed(bytes, started.elapsed());
-                return Err(halt);
-            }
-        };
-        self.limit.committed(bytes, started.elapsed());
+        let changelog_ends =
+            match self.publisher.producer.commit(offsets, &self.assignment.member, &self.step) {
+                Ok(ends) => ends,
+                Err(halt) => {
+                    self.shared.enter(Phase::Stalled("a commit is in doubt".into()));
+                    self.limit.lock().failed(bytes, started.elapsed());
+                    return Err(halt);
+                }
+            };
+        self.limit.lock().committed(bytes, started.elapsed());
 
         self.step.next("storing a transaction's documents");
         block_on(try_join_all(self.batches.drain(..).map(StagedBatch::commit)))?;
@@ -220,12 +177,12 @@ impl<'a> Transaction<'a> {
         block_on(jobs.queue(self.batches.iter().flat_map(StagedBatch::outputs))).map_err(job_failure)
     }
 
-    /// The offsets to commit, each marked with the changelog.
+    /// The offsets to commit, each marked with the changelog and this instance.
     fn moved_offsets(&self) -> Step<TopicPartitionList> {
         let mut moved = self.next.clone();
         moved.retain(|lane, next| self.committed.get(lane) != Some(next));
         let offsets = self.shared.options.offset_list(moved)?;
-        let mark = format!("{CHANGELOG_MARK}{}", self.shared.changelog.name);
+        let mark = offset_metadata(&self.shared.changelog.name, &self.shared.instance);
         for mut element in offsets.elements() {
             element.set_metadata(&mark);
         }
@@ -243,11 +200,6 @@ impl<'a> Transaction<'a> {
 
 fn span(number: u64) -> Span {
     tracing::info_span!(parent: None, "transaction", number)
-}
-
-/// No less than the memory that the record holds, or the permits that its update takes.
-pub(super) fn weight(record: &Incoming<'_>) -> usize {
-    record.message.payload_len() + record.envelope_bytes + ACTOR_BYTES
 }
 
 /// A job storage that has failed for good is for its owner to notice. Any other may come back.

@@ -56,6 +56,9 @@ pub(crate) struct KafkaSettings {
     /// Go on from the group's offsets although the state would come from another topic than before
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     accept_new_changelog: bool,
+    /// Also keep a copy of the partitions that other instances own, so that taking one over is quick
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    standby: bool,
     /// A librdkafka property; put secrets under [kafka] in the config file instead
     #[arg(long = "kafka", value_name = "KEY=VALUE")]
     properties: Vec<String>,
@@ -80,6 +83,7 @@ impl KafkaSettings {
             .commit_interval(self.commit_interval)
             .checkpoint_interval(self.checkpoint_interval)
             .accept_new_changelog(self.accept_new_changelog)
+            .standby(self.standby)
             .expired_input(match self.expired_input {
                 OnExpiry::Stop => ExpiredInput::Stop,
                 OnExpiry::Skip => ExpiredInput::Skip,

@@ -3,6 +3,9 @@
 //! It starts an actor for each Url that it is asked about, and passivates the least recently used
 //! ones past its budget. It finishes each message before the next, so an actor has no mail left
 //! when it passivates, and has written its state before a successor can read the store.
+//!
+//! Most Urls of a large crawl are not seen again for a long time. So an actor that has had only one update
+//! lives in a small share of the budget, where it cannot push out the actors that are updated often.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -11,13 +14,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use actix::prelude::*;
 use bytestring::ByteString;
-use hashlink::LinkedHashMap;
 use tokio::sync::Mutex;
 
-use super::document::{Commit, DocumentActor, Footprint, Get, Rollback, Stage, TextAllowance, WriteBack};
+use super::document::{Commit, DocumentActor, Get, Rollback, Stage, TextAllowance, WriteBack};
+use super::pool::{Live, Pool};
 use crate::error::{Error, Result, catch_panic};
 use crate::model::{Document, Outcome};
-use crate::runtime::start_ordered;
 use crate::storage::DocumentStore;
 
 /// Stages this shard's part of a batch, and answers in the same order.
@@ -59,21 +61,23 @@ pub(crate) struct ListUnwritten;
 #[rtype(result = "Result<()>")]
 pub(crate) struct WriteUrls(pub Vec<ByteString>);
 
-struct Live {
-    actor: Addr<DocumentActor>,
-    footprint: Footprint,
-    /// The newest batch that has visited the actor.
-    batch: u64,
-}
+/// Stops every actor once it has written its state, unless it has a staged batch.
+#[derive(Clone, Copy, Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct PassivateAll;
+
+/// One part in this many of the budget is for the actors that have had only one update.
+const NEWCOMERS_PART: usize = 8;
 
 struct LiveActors {
     store: DocumentStore,
-    /// Least recently staged first, and so in order of `Live::batch`.
-    live: LinkedHashMap<ByteString, Live>,
+    /// The actors that have had one update.
+    newcomers: Pool,
+    /// The actors that have had more.
+    regulars: Pool,
+    budget: usize,
     /// The Urls of each unsettled batch, oldest first.
     staged: VecDeque<(u64, Vec<ByteString>)>,
-    bytes: usize,
-    budget: usize,
     /// Live actors over all shards.
     gauge: Arc<AtomicUsize>,
 }
@@ -86,14 +90,8 @@ impl Actor for Shard {
 
 impl Shard {
     pub fn new(store: DocumentStore, budget: usize, gauge: Arc<AtomicUsize>) -> Self {
-        let actors = LiveActors {
-            store,
-            live: LinkedHashMap::new(),
-            staged: VecDeque::new(),
-            bytes: 0,
-            budget,
-            gauge,
-        };
+        let (newcomers, regulars) = (Pool::default(), Pool::default());
+        let actors = LiveActors { store, newcomers, regulars, budget, staged: VecDeque::new(), gauge };
         Self(Rc::new(Mutex::new(actors)))
     }
 
@@ -112,10 +110,10 @@ impl LiveActors {
         let mut urls = Vec::with_capacity(documents.len());
         let mut replies = Vec::with_capacity(documents.len());
         for document in documents {
-            let (url, live) = self.touch(&document.url);
+            let live = self.touch(&document.url);
             if live.batch != batch {
                 live.batch = batch;
-                urls.push(url);
+                urls.push(live.url.clone());
             }
             replies.push(live.actor.send(Stage { batch, document, allowance: allowance.clone() }));
         }
@@ -129,85 +127,44 @@ impl LiveActors {
     }
 
     /// Makes `url`'s actor the most recently used, starting it if need be.
-    fn touch(&mut self, url: &str) -> (ByteString, &mut Live) {
-        let mut entry = self.live.raw_entry_mut().from_key(url);
-        if let hashlink::linked_hash_map::RawEntryMut::Occupied(occupied) = &mut entry {
-            occupied.to_back();
+    fn touch(&mut self, url: &str) -> &mut Live {
+        if let Some(newcomer) = self.newcomers.remove(url) {
+            return self.regulars.push(newcomer);
         }
-        let (url, live) = entry.or_insert_with(|| {
-            self.gauge.fetch_add(1, Relaxed);
-            let actor = DocumentActor::new(url, self.store.clone());
-            let footprint = Footprint { bytes: 0, unwritten: false };
-            (actor.url(), Live { actor: start_ordered(actor), footprint, batch: 0 })
-        });
-        (url.clone(), live)
+        if let Some(regular) = self.regulars.touch(url) {
+            return regular;
+        }
+        self.gauge.fetch_add(1, Relaxed);
+        self.newcomers.push(Live::start(DocumentActor::new(url, self.store.clone())))
     }
 
     async fn settle(&mut self, settle: SettleBatches) -> Result<()> {
         match settle {
             SettleBatches::Commit(commit) => {
                 let count = self.staged.partition_point(|(batch, _)| *batch <= commit.through);
-                let urls = self.staged.drain(..count).flat_map(|(_, urls)| urls).collect();
-                self.tell(urls, commit).await?;
+                let urls: Vec<_> = self.staged.drain(..count).flat_map(|(_, urls)| urls).collect();
+                // A newcomer will soon have to write anyway, and this saves it a message.
+                self.newcomers.tell(&urls, Commit::through(commit.through)).await?;
+                self.regulars.tell(&urls, commit).await?;
             }
             SettleBatches::Rollback(rollback) => {
                 let kept = self.staged.partition_point(|(batch, _)| *batch < rollback.from);
-                let urls = self.staged.drain(kept..).flat_map(|(_, urls)| urls).collect();
-                self.tell(urls, rollback).await?;
+                let urls: Vec<_> = self.staged.drain(kept..).flat_map(|(_, urls)| urls).collect();
+                self.newcomers.tell(&urls, rollback).await?;
+                self.regulars.tell(&urls, rollback).await?;
             }
         }
-        self.passivate().await
+        let for_newcomers = self.budget / NEWCOMERS_PART;
+        self.passivate(for_newcomers, self.budget - for_newcomers).await
     }
 
-    /// Sends `message` to those of `urls` that are live, and records their new footprints.
-    async fn tell<M>(&mut self, mut urls: Vec<ByteString>, message: M) -> Result<()>
-    where
-        M: Message<Result = Result<Footprint>> + Copy + Send + 'static,
-        DocumentActor: Handler<M>,
-    {
-        // In key order, neighbours share the store's pages.
-        urls.sort_unstable();
-        urls.dedup();
-        let send = |url| Some((url, self.live.get(url)?.actor.send(message)));
-        let replies: Vec<_> = urls.iter().filter_map(send).collect();
-        let mut result = Ok(());
-        for (url, reply) in replies {
-            match reply.await? {
-                Ok(footprint) => {
-                    if let Some(live) = self.live.get_mut(url) {
-                        self.bytes = self.bytes - live.footprint.bytes + footprint.bytes;
-                        live.footprint = footprint;
-                    }
-                }
-                Err(error) => result = result.and(Err(error)),
-            }
-        }
-        result
-    }
-
-    /// An actor stops when its address is dropped. One that may have staged state is kept.
-    async fn passivate(&mut self) -> Result<()> {
+    /// Brings each pool down to so many bytes.
+    async fn passivate(&mut self, newcomers: usize, regulars: usize) -> Result<()> {
         let oldest_staged = self.staged.front().map_or(u64::MAX, |(batch, _)| *batch);
-        let (mut count, mut freed, mut unwritten) = (0, 0, Vec::new());
-        for (url, live) in &self.live {
-            // Writes are cheaper in large sorted runs. So once any actor has to write, more are
-            // passivated than the budget needs.
-            let target = if unwritten.is_empty() { self.budget } else { self.budget / 8 * 7 };
-            if self.bytes - freed <= target || live.batch >= oldest_staged {
-                break;
-            }
-            count += 1;
-            freed += live.footprint.bytes;
-            if live.footprint.unwritten {
-                unwritten.push(url.clone());
-            }
+        for (pool, budget) in [(&mut self.newcomers, newcomers), (&mut self.regulars, regulars)] {
+            let stopped = pool.passivate(budget, oldest_staged).await?;
+            self.gauge.fetch_sub(stopped, Relaxed);
         }
-        self.tell(unwritten, WriteBack).await?;
-        for _ in 0..count {
-            self.live.pop_front();
-        }
-        self.bytes -= freed;
-        self.gauge.fetch_sub(count, Relaxed);
         Ok(())
     }
 }
@@ -233,7 +190,7 @@ impl Handler<Lookup> for Shard {
 
     /// A lookup starts no actor, so that reading never pushes out the Urls that are being updated.
     fn handle(&mut self, Lookup(url): Lookup, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async move |actors| match actors.live.get(url.as_str()) {
+        self.exclusively(async move |actors| match actors.newcomers.get(&url).or(actors.regulars.get(&url)) {
             Some(live) => live.actor.send(Get).await?,
             None => catch_panic(|| actors.store.get(&url)).map_err(Error::Panicked)?,
         })
@@ -244,10 +201,7 @@ impl Handler<ListUnwritten> for Shard {
     type Result = AtomicResponse<Self, Result<Vec<ByteString>>>;
 
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async |actors| {
-            let unwritten = actors.live.iter().filter(|(_, live)| live.footprint.unwritten);
-            Ok(unwritten.map(|(url, _)| url.clone()).collect())
-        })
+        self.exclusively(async |actors| Ok(actors.regulars.unwritten()))
     }
 }
 
@@ -255,7 +209,15 @@ impl Handler<WriteUrls> for Shard {
     type Result = AtomicResponse<Self, Result<()>>;
 
     fn handle(&mut self, WriteUrls(urls): WriteUrls, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async |actors| actors.tell(urls, WriteBack).await)
+        self.exclusively(async move |actors| actors.regulars.tell(&urls, WriteBack).await)
+    }
+}
+
+impl Handler<PassivateAll> for Shard {
+    type Result = AtomicResponse<Self, Result<()>>;
+
+    fn handle(&mut self, _: PassivateAll, _: &mut Context<Self>) -> Self::Result {
+        self.exclusively(async |actors| actors.passivate(0, 0).await)
     }
 }
 
@@ -263,6 +225,7 @@ impl Handler<WriteUrls> for Shard {
 mod tests {
     use super::*;
     use crate::documents::actors::document::ACTOR_BYTES;
+    use crate::runtime::start_ordered;
 
     fn start(budget: usize) -> (Addr<Shard>, DocumentStore, Arc<AtomicUsize>) {
         let (store, gauge) = (DocumentStore::in_memory(), Arc::new(AtomicUsize::new(0)));
@@ -281,12 +244,22 @@ mod tests {
     #[actix::test]
     async fn the_least_recently_used_actor_passivates_and_writes_its_state() {
         let (shard, store, live) = start(ACTOR_BYTES * 5 / 2);
-        stage(&shard, 1, &["a", "b"]).await;
-        stage(&shard, 2, &["a", "c"]).await;
+        stage(&shard, 1, &["a", "b", "b"]).await;
+        stage(&shard, 2, &["a", "c", "c"]).await;
         commit_behind(&shard, 2).await;
         assert_eq!(live.load(Relaxed), 2);
         assert_eq!(["a", "b", "c"].map(|url| store.get(url).unwrap().is_some()), [false, true, false]);
         assert_eq!(stage(&shard, 3, &["b"]).await, [Outcome::Unchanged]);
+    }
+
+    #[actix::test]
+    async fn urls_that_are_seen_once_push_out_none_that_is_seen_often() {
+        let (shard, store, live) = start(ACTOR_BYTES * 5 / 2);
+        stage(&shard, 1, &["often", "often", "a", "b", "c"]).await;
+        commit_behind(&shard, 1).await;
+        assert_eq!((live.load(Relaxed), store.get("often").unwrap()), (1, None));
+        shard.send(PassivateAll).await.unwrap().unwrap();
+        assert!(live.load(Relaxed) == 0 && store.get("often").unwrap().is_some());
     }
 
     #[actix::test]

@@ -13,7 +13,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::document::{Commit, Rollback, TextAllowance};
-use super::shard::{ListUnwritten, Lookup, SettleBatches, Shard, StagePart, WriteUrls};
+use super::shard::{ListUnwritten, Lookup, PassivateAll, SettleBatches, Shard, StagePart, WriteUrls};
 use crate::documents::activity::Instruments;
 use crate::documents::batch::{Resolve, StagedBatch};
 use crate::documents::summary::Summary;
@@ -359,8 +359,7 @@ impl Handler<WriteAll> for DocumentSupervisor {
 
     fn handle(&mut self, _: WriteAll, _: &mut Context<Self>) -> Self::Result {
         let write = |shard: Addr<Shard>| async move {
-            let mut urls = shard.send(ListUnwritten).await??;
-            urls.sort_unstable();
+            let urls = shard.send(ListUnwritten).await??;
             for slice in urls.chunks(WRITE_BACK_SLICE) {
                 shard.send(WriteUrls(slice.to_vec())).await??;
             }
@@ -368,6 +367,15 @@ impl Handler<WriteAll> for DocumentSupervisor {
         };
         let written = try_join_all(self.shards.iter().cloned().map(write));
         Box::pin(async { written.await.map(drop) })
+    }
+}
+
+impl Handler<PassivateAll> for DocumentSupervisor {
+    type Result = ResponseFuture<Result<()>>;
+
+    fn handle(&mut self, message: PassivateAll, _: &mut Context<Self>) -> Self::Result {
+        let answers = try_join_all(self.shards.iter().map(|shard| shard.send(message)));
+        Box::pin(async { answers.await?.into_iter().collect() })
     }
 }
 

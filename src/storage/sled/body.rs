@@ -90,7 +90,8 @@ fn chunk_key(owner: &[u8], slot: u8, index: u32) -> Vec<u8> {
     [owner, &[slot], &index.to_be_bytes()].concat()
 }
 
-fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
+/// Decompresses LZ4 that starts with its size.
+pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
     let (size, block) = lz4_flex::block::uncompressed_size(packed).map_err(damaged)?;
     if size > block.len().saturating_mul(MAX_RATIO) {
         return Err(damaged("it claims an impossible size"));

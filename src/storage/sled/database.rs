@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,13 +12,15 @@ use super::durable::DurableLog;
 use super::recovery::{Recovered, recover};
 use super::syncs_file::{SYNCS_KEY, SyncsFile};
 use crate::error::{Error, Result, catch_panic};
-use crate::failpoint;
-use crate::storage::directory::{self, Directory, Role, io_error};
+use crate::storage::directory::{Directory, Role, check_space, check_space_to_open, io_error};
+use crate::storage::injected;
 use crate::storage::kv::{Kv, Value, scan_bounds};
+
+/// The newest format of a directory of jobs or of values.
+pub(crate) const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DatabaseOptions {
-    pub role: Role,
     pub cache_bytes: u64,
     /// New data is refused below this, because sled can hang on a full disk.
     pub min_free_bytes: u64,
@@ -26,7 +28,7 @@ pub(crate) struct DatabaseOptions {
 
 impl Default for DatabaseOptions {
     fn default() -> Self {
-        Self { role: Role::OnlyCopy, cache_bytes: 16 << 20, min_free_bytes: 128 << 20 }
+        Self { cache_bytes: 16 << 20, min_free_bytes: 128 << 20 }
     }
 }
 
@@ -38,7 +40,7 @@ pub(crate) struct SledDatabase {
     /// sled rolls nothing back after an error, so the first one ends all use.
     failure: OnceLock<Error>,
     min_free_bytes: u64,
-    directory: Directory,
+    directory: Arc<Directory>,
 }
 
 struct SyncedLog {
@@ -64,20 +66,14 @@ impl Drop for SyncedLog {
 
 impl SledDatabase {
     pub fn open(path: &Path, options: &DatabaseOptions) -> Result<Self> {
-        let mut directory = Directory::open(path, &options.role)?;
-        check_space(path, options.min_free_bytes.min(MIN_FREE_TO_OPEN))?;
+        Self::open_in(Arc::new(Directory::open(path, &Role::OnlyCopy, FORMAT)?), options)
+    }
+
+    pub fn open_in(directory: Arc<Directory>, options: &DatabaseOptions) -> Result<Self> {
+        let path = &directory.path.clone();
+        check_space_to_open(path, options.min_free_bytes)?;
         let Recovered { db, files, log, durable, syncs_file, syncs } =
-            match recover(&directory, options.cache_bytes) {
-                Err(error) if options.role != Role::OnlyCopy && directory.initialised => {
-                    let message = error.to_string();
-                    // Without the advice, which is for the only copy.
-                    let damage = message.split("; ").next().unwrap_or_default();
-                    tracing::warn!(damage, "rebuilding the cache");
-                    directory.discard()?;
-                    recover(&directory, options.cache_bytes)?
-                }
-                recovered => recovered?,
-            };
+            recover(&directory, options.cache_bytes)?;
         let database = Self {
             db,
             log: SyncedLog { file: log, durable, syncs_file },
@@ -94,11 +90,11 @@ impl SledDatabase {
                 path.display()
             );
         }
-        if !database.directory.initialised {
+        if database.directory.format.is_none() {
             File::open(files.join("conf"))
                 .and_then(|conf| conf.sync_all())
                 .map_err(|error| io_error(path, &error))?;
-            database.directory.mark()?;
+            database.directory.mark(FORMAT)?;
         }
         Ok(database)
     }
@@ -110,43 +106,13 @@ impl SledDatabase {
         let failure = match catch_panic(work) {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(sled::Error::Io(error))) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                Error::Storage(format!("the database in {} failed: {error}", self.directory.path.display()))
+                self.directory.failed(error)
             }
-            Ok(Err(error)) => self.directory.condemn(error),
-            Err(panic) => self.directory.condemn(panic),
+            Ok(Err(error)) => self.directory.damaged(error),
+            Err(panic) => self.directory.damaged(panic),
         };
         Err(self.failure.get_or_init(|| failure).clone())
     }
-}
-
-/// Says why the data directory `data` could not be used, without changing anything in it.
-pub(crate) fn inspect(data: &Path, documents_are_cache: bool, min_free_bytes: u64) -> Result<()> {
-    let existing = data.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
-    rustix::fs::access(existing.join("."), rustix::fs::Access::WRITE_OK)
-        .map_err(|error| io_error(existing, &error.into()))?;
-    let role = if documents_are_cache { Role::Cache(String::new()) } else { Role::OnlyCopy };
-    directory::inspect(&data.join("documents"), &role)?;
-    directory::inspect(&data.join("jobs"), &Role::OnlyCopy)?;
-    check_space(existing, min_free_bytes)
-}
-
-/// Opening writes a snapshot, so it needs some room, but must work where new data is refused.
-const MIN_FREE_TO_OPEN: u64 = 8 << 20;
-
-fn check_space(path: &Path, needed: u64) -> Result<()> {
-    let disk = rustix::fs::statvfs(path).map_err(|error| io_error(path, &error.into()))?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    if free >= needed {
-        return Ok(());
-    }
-    Err(Error::Overloaded(format!(
-        "the disk of {} is nearly full: {free} bytes are free and {needed} must be (min-free-disk)",
-        path.display()
-    )))
-}
-
-fn injected(name: &str) -> io::Result<()> {
-    if failpoint::hit(name) { Err(io::Error::other("injected fault")) } else { Ok(()) }
 }
 
 impl Kv for SledDatabase {
@@ -205,22 +171,18 @@ mod tests {
 
     use super::*;
 
-    fn open(path: &Path, role: Role) -> Result<SledDatabase> {
-        SledDatabase::open(path, &DatabaseOptions { role, ..Default::default() })
+    fn open(path: &Path) -> Result<SledDatabase> {
+        SledDatabase::open(path, &DatabaseOptions::default())
     }
 
-    fn filled(role: Role) -> tempfile::TempDir {
+    fn filled() -> tempfile::TempDir {
         let dir = tempfile::tempdir().unwrap();
-        let database = open(dir.path(), role).unwrap();
+        let database = open(dir.path()).unwrap();
         for key in 0..50u8 {
             database.set(&[b'k', key], Some(vec![key; 1000].into())).unwrap();
             database.sync().unwrap();
         }
         dir
-    }
-
-    fn refusal(path: &Path, role: Role) -> String {
-        open(path, role).err().expect("it opened").to_string()
     }
 
     const DAMAGE: [fn(&Path); 4] = [
@@ -233,45 +195,19 @@ mod tests {
     #[test]
     fn damage_to_the_only_copy_is_reported_every_time() {
         for damage in DAMAGE {
-            let dir = filled(Role::OnlyCopy);
+            let dir = filled();
             damage(dir.path());
             for _ in 0..2 {
-                let message = refusal(dir.path(), Role::OnlyCopy);
+                let message = open(dir.path()).err().expect("it opened").to_string();
                 assert!(message.contains("is damaged"), "{message}");
             }
         }
     }
 
     #[test]
-    fn a_damaged_cache_starts_empty() {
-        for damage in &DAMAGE[..3] {
-            let dir = filled(Role::Cache("a".into()));
-            damage(dir.path());
-            assert_eq!(open(dir.path(), Role::Cache("a".into())).unwrap().scan(b"k", None, 9).unwrap(), []);
-        }
-    }
-
-    #[test]
-    fn a_cache_is_kept_only_for_its_own_origin() {
-        let dir = filled(Role::Cache("a".into()));
-        assert!(refusal(dir.path(), Role::OnlyCopy).contains("is a cache of Kafka"));
-        assert!(open(dir.path(), Role::Cache("a".into())).unwrap().get(b"k\0").unwrap().is_some());
-        assert!(open(dir.path(), Role::Cache("b".into())).unwrap().get(b"k\0").unwrap().is_none());
-    }
-
-    #[test]
-    fn the_only_copy_is_never_taken_for_a_cache() {
-        let dir = filled(Role::OnlyCopy);
-        assert!(refusal(dir.path(), Role::Cache("a".into())).contains("only copy"));
-        fs::remove_file(dir.path().join("FORMAT")).unwrap();
-        assert!(refusal(dir.path(), Role::Cache("a".into())).contains("is damaged"));
-        assert!(dir.path().join("db").exists());
-    }
-
-    #[test]
     fn a_half_written_snapshot_does_not_stop_the_next_open() {
-        let dir = filled(Role::OnlyCopy);
+        let dir = filled();
         fs::write(dir.path().join("snap.00000000FFFFFFFF.generating"), "half").unwrap();
-        assert!(open(dir.path(), Role::OnlyCopy).unwrap().get(b"k\0").unwrap().is_some());
+        assert!(open(dir.path()).unwrap().get(b"k\0").unwrap().is_some());
     }
 }

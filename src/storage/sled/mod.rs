@@ -4,6 +4,6 @@ mod audit;
 pub(super) mod body;
 pub(super) mod database;
 mod durable;
-mod recovery;
+pub(super) mod recovery;
 pub(super) mod segment;
 mod syncs_file;

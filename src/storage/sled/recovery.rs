@@ -10,16 +10,12 @@ use std::time::{Duration, Instant};
 
 use super::audit;
 use super::durable::DurableLog;
-use super::syncs_file::{Expected, SYNCS_KEY, SyncsFile};
+use super::syncs_file::{self, Expected, SYNCS_KEY, SyncsFile};
 use crate::error::{Error, Result, catch_panic};
-use crate::storage::directory::{Directory, Role, io_error, remove_files};
+use crate::storage::directory::{
+    DRAFT, Directory, Role, SALVAGE, SALVAGED, io_error, latest_salvage, remove_files,
+};
 
-/// An operator makes this file to have a damaged database opened once, with whatever is left in it.
-const SALVAGE: &str = "SALVAGE";
-/// Once this subdirectory exists, it holds the database, and the files beside it are never touched.
-const SALVAGED: &str = "salvaged";
-/// A copy of the database that is being made or tried.
-const DRAFT: &str = "draft";
 /// sled's background threads hold its file lock for a moment after a drop.
 const REOPEN_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -40,11 +36,8 @@ struct Recovery<'a> {
 
 pub(super) fn recover(directory: &Directory, cache_bytes: u64) -> Result<Recovered> {
     let recovery = Recovery { directory, cache_bytes };
-    let mut files = directory.path.clone();
-    while files.join(SALVAGED).is_dir() {
-        files.push(SALVAGED);
-    }
-    if !directory.initialised {
+    let files = latest_salvage(&directory.path);
+    if directory.format.is_none() {
         return recovery.set_up(&files);
     }
     if !files.join("db").exists() {
@@ -56,9 +49,21 @@ pub(super) fn recover(directory: &Directory, cache_bytes: u64) -> Result<Recover
     recovery.reopen(&files)
 }
 
+/// Whether sled has stored anything in `directory` beyond its own set-up.
+pub(crate) fn has_commits(directory: &Path) -> bool {
+    Expected::read(&latest_salvage(directory)).syncs > 1
+}
+
+/// Removes the database in `directory`, if there is one. Damaged files that a salvage has set aside stay.
+pub(crate) fn remove_database(directory: &Path) -> Result<()> {
+    let is_ours =
+        |name: &str| ["db", "conf", "blobs", syncs_file::NAME].contains(&name) || name.starts_with("snap.");
+    remove_files(&latest_salvage(directory), is_ours)
+}
+
 impl Recovery<'_> {
     fn set_up(&self, files: &Path) -> Result<Recovered> {
-        if Expected::read(files).syncs > 1 {
+        if has_commits(files) {
             return Err(self.directory.damaged("its FORMAT file is missing"));
         }
         // A kill during the very first start can leave half of sled's settings file.
@@ -74,10 +79,12 @@ impl Recovery<'_> {
         let known = Expected::read(files);
         let length = files.join("db").metadata().map_err(failed)?.len();
         if length < known.length {
-            return Err(self.incomplete(format!("its db file has {length} of its {} bytes", known.length)));
+            return Err(self
+                .directory
+                .salvageable(format!("its db file has {length} of its {} bytes", known.length)));
         }
         if let Some(offset) = audit::find_damage(files).map_err(failed)? {
-            return Err(self.incomplete(format!("its db file is wrong at byte {offset}")));
+            return Err(self.directory.salvageable(format!("its db file is wrong at byte {offset}")));
         }
         let syncs = known.syncs.max(1);
         if self.directory.role == Role::OnlyCopy && !audit::is_sure_to_open(files, syncs).map_err(failed)? {
@@ -132,7 +139,9 @@ impl Recovery<'_> {
     fn open_whole(&self, files: &Path, syncs: u64) -> Result<Recovered> {
         let recovered = self.open(files)?;
         if recovered.syncs < syncs {
-            return Err(self.incomplete(format!("it holds {} of its {syncs} commits", recovered.syncs)));
+            return Err(self
+                .directory
+                .salvageable(format!("it holds {} of its {syncs} commits", recovered.syncs)));
         }
         Ok(recovered)
     }
@@ -174,11 +183,6 @@ impl Recovery<'_> {
 
     fn failed(&self, error: &io::Error) -> Error {
         io_error(&self.directory.path, error)
-    }
-
-    fn incomplete(&self, why: String) -> Error {
-        let damaged = self.directory.damaged(why);
-        Error::Storage(format!("{damaged}, or create the file {SALVAGE} in it to open what is left"))
     }
 }
 

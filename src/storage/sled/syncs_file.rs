@@ -10,7 +10,7 @@ use std::path::Path;
 
 /// Each sync is counted under this key inside sled, and afterwards in the file.
 pub(super) const SYNCS_KEY: &[u8] = b"\0syncs";
-const NAME: &str = "SYNCS";
+pub(super) const NAME: &str = "SYNCS";
 const LENGTH_AT: u64 = size_of::<u64>() as u64;
 
 /// Each is 0 if it is not known.

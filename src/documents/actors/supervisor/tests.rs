@@ -3,7 +3,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures::FutureExt;
 
 use super::*;
-use crate::storage::Faulty;
 
 fn start(store: DocumentStore) -> Addr<DocumentSupervisor> {
     let shards = (0..3).map(|_| start_ordered(Shard::new(store.clone(), 0, Arc::default()))).collect();
@@ -33,10 +32,10 @@ async fn outcomes_come_back_in_the_order_of_the_updates() {
 async fn batches_wait_for_earlier_ones_and_share_their_fsync() {
     let syncs = Arc::new(AtomicUsize::new(0));
     let counter = syncs.clone();
-    let supervisor = start(DocumentStore::new(Faulty::new(move |operation, _| {
+    let supervisor = start(DocumentStore::faulty(move |operation, _| {
         counter.fetch_add((operation == "sync").into(), SeqCst);
         Ok(())
-    })));
+    }));
     let first = stage(&supervisor, &["a"]).await.unwrap();
     let mut second = Box::pin(stage(&supervisor, &["b"]).await.unwrap().commit());
     assert!(!known(&supervisor, "b").await);
@@ -78,10 +77,10 @@ async fn a_caller_stages_on_after_its_own_rollback_and_not_after_anothers() {
 #[actix::test]
 async fn a_panic_fails_its_own_batch_and_nothing_else() {
     let panics = AtomicUsize::new(0);
-    let supervisor = start(DocumentStore::new(Faulty::new(move |_, key| {
-        assert!(key != b"hbad" || panics.fetch_add(1, SeqCst) > 0, "boom");
+    let supervisor = start(DocumentStore::faulty(move |_, key| {
+        assert!(key != b"dbad" || panics.fetch_add(1, SeqCst) > 0, "boom");
         Ok(())
-    })));
+    }));
     stage(&supervisor, &["kept"]).await.unwrap().commit().await.unwrap();
     let error = stage(&supervisor, &["beside", "bad"]).await.err().unwrap();
     assert_eq!(error, Error::Panicked("the actor of \"bad\" panicked: boom".into()));
@@ -94,7 +93,7 @@ async fn a_panic_fails_its_own_batch_and_nothing_else() {
 async fn after_a_failed_fsync_no_update_passes_for_a_duplicate() {
     let failure = || Error::Storage("disk".into());
     let hook = move |operation: &str, _: &[u8]| if operation == "sync" { Err(failure()) } else { Ok(()) };
-    let supervisor = start(DocumentStore::new(Faulty::new(hook)));
+    let supervisor = start(DocumentStore::faulty(hook));
     assert_eq!(stage(&supervisor, &["a"]).await.unwrap().commit().await, Err(failure()));
     assert_eq!(stage(&supervisor, &["a"]).await.err(), Some(failure()));
 }

@@ -1,0 +1,170 @@
+//! Opens a documents directory, whether it is new, of an older format, or damaged.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{DocumentStore, migration, salvage};
+use crate::error::Result;
+use crate::storage::directory::{self, Directory, Role, SALVAGE, remove_files};
+use crate::storage::lsm::{self, LsmDatabase, LsmOptions};
+use crate::storage::sled::recovery as sled_files;
+
+/// The newest format of a documents directory.
+pub(crate) const FORMAT: u32 = 2;
+/// The subdirectory that has the files of format 2.
+pub(super) const STORE: &str = "store";
+
+/// A run is a blob file too. Smaller ones would be too many, and larger ones save nothing more.
+const SMALLEST_RUN: usize = 1 << 20;
+const LARGEST_RUN: usize = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreOptions {
+    pub role: Role,
+    /// For the two buffers and the cache, a third each.
+    pub memory_bytes: usize,
+    /// New data is refused below this.
+    pub min_free_bytes: u64,
+}
+
+impl StoreOptions {
+    fn engine(&self, journaled: bool) -> LsmOptions {
+        let run_bytes = (self.memory_bytes / 3).clamp(SMALLEST_RUN, LARGEST_RUN);
+        let cache_bytes = self.memory_bytes.saturating_sub(2 * run_bytes).max(SMALLEST_RUN) as u64;
+        LsmOptions { journaled, run_bytes, cache_bytes, min_free_bytes: self.min_free_bytes }
+    }
+}
+
+impl DocumentStore {
+    /// Opens or creates the store in the directory `path`. A cache that cannot be opened starts empty.
+    pub(crate) fn open(path: &Path, options: &StoreOptions) -> Result<Self> {
+        let directory = Arc::new(Directory::open(path, &options.role, FORMAT)?);
+        directory::check_space_to_open(path, options.min_free_bytes)?;
+        let Some(format) = directory.format else { return Self::set_up(&directory, options) };
+        match Self::reopen(&directory, format, options) {
+            Err(error) if options.role != Role::OnlyCopy => {
+                let message = error.to_string();
+                // Without the advice, which is for the only copy.
+                let damage = message.split("; ").next().unwrap_or_default();
+                tracing::warn!(damage, "rebuilding the cache");
+                directory.discard()?;
+                Self::set_up(&directory, options)
+            }
+            opened => opened,
+        }
+    }
+
+    fn set_up(directory: &Arc<Directory>, options: &StoreOptions) -> Result<Self> {
+        let path = directory.path.join(STORE);
+        if lsm::has_records(&path) || sled_files::has_commits(&directory.path) {
+            return Err(directory.damaged("its FORMAT file is missing"));
+        }
+        remove_files(&directory.path, |name| name == STORE)?;
+        LsmDatabase::create(directory, &path)?;
+        directory.mark(FORMAT)?;
+        Self::reopen(directory, FORMAT, options)
+    }
+
+    fn reopen(directory: &Arc<Directory>, format: u32, options: &StoreOptions) -> Result<Self> {
+        if format < FORMAT {
+            migration::migrate(directory, options)?;
+        }
+        let mut path = directory::latest_salvage(&directory.path.join(STORE));
+        let only_copy = options.role == Role::OnlyCopy;
+        if only_copy && directory.path.join(SALVAGE).exists() {
+            path = salvage::salvage(directory, &path, options)?;
+        }
+        let database = LsmDatabase::open(directory.clone(), &path, options.engine(only_copy))?;
+        let store = Self { records: Arc::new(database) };
+        store.sync()?;
+        // A kill can come between a migration and this.
+        sled_files::remove_database(&directory.path)?;
+        Ok(store)
+    }
+
+    /// A new store at `path` that is filled without a journal, and is whole only after a sync.
+    pub(super) fn create_draft(
+        directory: &Arc<Directory>,
+        path: &Path,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        LsmDatabase::create(directory, path)?;
+        Self::open_draft(directory, path, options)
+    }
+
+    pub(super) fn open_draft(
+        directory: &Arc<Directory>,
+        path: &Path,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        Ok(Self { records: Arc::new(LsmDatabase::open(directory.clone(), path, options.engine(false))?) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn open(path: &Path, role: Role) -> Result<DocumentStore> {
+        DocumentStore::open(path, &StoreOptions { role, memory_bytes: 0, min_free_bytes: 0 })
+    }
+
+    fn cache(origin: &str) -> Role {
+        Role::Cache(origin.into())
+    }
+
+    fn filled(role: Role) -> tempfile::TempDir {
+        let directory = tempfile::tempdir().unwrap();
+        let store = open(directory.path(), role).unwrap();
+        store.set_note("note", &7).unwrap();
+        store.sync().unwrap();
+        directory
+    }
+
+    fn note(path: &Path, role: Role) -> Option<i32> {
+        open(path, role).unwrap().note("note").unwrap()
+    }
+
+    fn refusal(path: &Path, role: Role) -> String {
+        open(path, role).err().expect("it opened").to_string()
+    }
+
+    #[test]
+    fn a_damaged_cache_starts_empty() {
+        for lost in ["store/tree/current", "store/tree/blobs/0"] {
+            let directory = filled(cache("a"));
+            fs::remove_file(directory.path().join(lost)).unwrap();
+            assert_eq!(note(directory.path(), cache("a")), None);
+        }
+    }
+
+    #[test]
+    fn a_cache_is_kept_only_for_its_own_origin() {
+        let directory = filled(cache("a"));
+        assert!(refusal(directory.path(), Role::OnlyCopy).contains("is a cache of Kafka"));
+        assert_eq!(note(directory.path(), cache("a")), Some(7));
+        assert_eq!(note(directory.path(), cache("b")), None);
+    }
+
+    #[test]
+    fn the_only_copy_is_never_taken_for_a_cache_or_for_a_new_store() {
+        let directory = filled(Role::OnlyCopy);
+        let marker = directory.path().join("FORMAT");
+        assert!(refusal(directory.path(), cache("a")).contains("only copy"));
+        fs::remove_file(&marker).unwrap();
+        for role in [cache("a"), Role::OnlyCopy] {
+            assert!(refusal(directory.path(), role).contains("is damaged"));
+        }
+        fs::write(&marker, "docfold format 2\nonly copy\n").unwrap();
+        assert_eq!(note(directory.path(), Role::OnlyCopy), Some(7));
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let directory = filled(Role::OnlyCopy);
+        fs::write(directory.path().join("FORMAT"), "docfold format 3\nonly copy\n").unwrap();
+        assert!(refusal(directory.path(), Role::OnlyCopy).contains("upgrade docfold"));
+    }
+}
