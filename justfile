@@ -59,7 +59,7 @@ postgres port="5433":
 
 # Measure how memory and time grow with documents, jobs, nodes and clients
 bench-scale:
-    cargo bench --bench fold_scale --bench job_scale --bench node_scale --bench waiters
+    cargo bench --bench fold_scale --bench page_scale --bench job_scale --bench node_scale --bench waiters
 
 # Watch memory, disk, threads and file descriptors under steady load
 soak minutes="20":

@@ -10,6 +10,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use common::write_updates;
+
 const PARTS: [&str; 3] = ["growth", "memory", "disk"];
 
 struct Measured {
@@ -46,16 +48,6 @@ fn measure(
     assert!(child.wait().unwrap().success());
     assert_eq!(lines, outputs);
     Measured { seconds: started.elapsed().as_secs_f64(), peak_mb, peak_disk_mb }
-}
-
-/// Writes one update of each of `numbers`' Urls, each newer than the last.
-fn write_updates(input: &mut dyn Write, numbers: impl Iterator<Item = u64>, text_bytes: usize) {
-    let prose = common::Prose::new();
-    for (time, number) in (1..).zip(numbers) {
-        let (url, text) = (common::url(number), prose.text(time, text_bytes));
-        writeln!(input, r#"{{"Url":"{url}","PubDate":1,"FetchTime":{time},"Text":"{text}"}}"#).unwrap();
-    }
-    input.flush().unwrap();
 }
 
 fn growth(large: u64) {

@@ -32,6 +32,8 @@ mod failpoint;
 pub mod fuzz;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(any(feature = "processors", feature = "kafka"))]
+mod http_client;
 pub mod jobs;
 mod log_sampler;
 mod model;

@@ -52,6 +52,16 @@ impl Runtime {
         async { answer.await? }
     }
 
+    /// Runs `work` on the system, for as long as the returned future is kept.
+    pub async fn attach<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let abandoned = CancellationToken::new();
+        let _while_kept = abandoned.clone().drop_guard();
+        self.detach(async move { abandoned.run_until_cancelled(work).await.ok_or(Error::Stopping)? }).await
+    }
+
     /// As `detach`, for work that cannot move between threads once it has begun.
     #[cfg(feature = "postgres")]
     pub async fn detach_with<T: Send + 'static>(

@@ -1,6 +1,7 @@
 //! What the benchmarks share. Each uses only a part.
 #![allow(dead_code)]
 
+use std::io::Write;
 use std::path::Path;
 
 /// Text that compresses like prose: words of a fixed vocabulary, the common ones far more often.
@@ -26,6 +27,16 @@ impl Prose {
 pub fn url(number: u64) -> String {
     let mut rng = fastrand::Rng::with_seed(number);
     format!("https://site{}.example.com/articles/{:x}/{number}", rng.u32(..5000), rng.u32(..))
+}
+
+/// Writes one update of each of `numbers`' Urls, each newer than the last.
+pub fn write_updates(input: &mut dyn Write, numbers: impl Iterator<Item = u64>, text_bytes: usize) {
+    let prose = Prose::new();
+    for (time, number) in (1..).zip(numbers) {
+        let (url, text) = (url(number), prose.text(time, text_bytes));
+        writeln!(input, r#"{{"Url":"{url}","PubDate":1,"FetchTime":{time},"Text":"{text}"}}"#).unwrap();
+    }
+    input.flush().unwrap();
 }
 
 /// The peak resident memory of a live process in MB, on Linux.

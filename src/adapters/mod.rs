@@ -5,5 +5,6 @@ pub mod jobs;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub(crate) mod report;
+mod reprocess;
 #[cfg(feature = "http")]
 pub(crate) mod service;

@@ -1,13 +1,16 @@
 //! A daemon's documents, whether they are in its own store or on Kafka. Its callers need not know which.
 
 use async_trait::async_trait;
-use futures::Stream;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 
 use super::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
 use super::kafka::Kafka;
 use super::report::PipelineReport;
-use crate::documents::{Document, Documents, Output, Sink};
+use crate::documents::{
+    Document, Documents, ImportOptions, Listing, Matched, Operation, Output, Selection, Sink, UrlRange,
+};
 use crate::error::{Error, Result};
 use crate::model::Found;
 
@@ -33,7 +36,7 @@ pub(crate) enum Taken {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ArrivalKind {
     Update,
-    Import,
+    Import(ImportOptions),
 }
 
 impl DocumentService {
@@ -52,8 +55,10 @@ impl DocumentService {
     }
 
     /// Makes checked documents safe: in the store with their jobs, or in a topic.
-    #[cfg_attr(not(feature = "kafka"), allow(unused_variables, reason = "only Kafka routes the two apart"))]
-    pub async fn take(&self, arrivals: Vec<Document>, kind: ArrivalKind) -> Result<Vec<Result<Taken>>> {
+    pub async fn take(&self, mut arrivals: Vec<Document>, kind: ArrivalKind) -> Result<Vec<Result<Taken>>> {
+        if let ArrivalKind::Import(options) = kind {
+            arrivals = arrivals.into_iter().map(|document| document.into_import(options)).collect();
+        }
         match self {
             Self::Embedded { documents, change_jobs } => fold(documents, change_jobs.clone(), arrivals).await,
             #[cfg(feature = "kafka")]
@@ -69,13 +74,52 @@ impl DocumentService {
         }
     }
 
-    pub fn export(&self) -> Result<impl Stream<Item = Result<Document>> + use<>> {
-        if self.is_distributed() {
-            let advice =
-                "an instance holds only some of the documents; give `docfold export` the Kafka options";
-            return Err(Error::Conflict(advice.into()));
+    pub async fn list(&self, range: UrlRange, limit: usize) -> Result<Listing> {
+        match self {
+            Self::Embedded { documents, .. } => documents.list(range, limit).await,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.list(range, limit).await,
         }
-        Ok(self.documents().export())
+    }
+
+    pub fn export(&self, range: UrlRange) -> BoxStream<'static, Result<Document>> {
+        match self {
+            Self::Embedded { documents, .. } => documents.export_range(range).boxed(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.export(range).boxed(),
+        }
+    }
+
+    /// Purges or unblocks. Without Kafka, a full backlog does not hold a takedown up.
+    pub async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {
+        match self {
+            Self::Embedded { documents, change_jobs } => {
+                documents.overrule(operation, selection, &mut JobsWithRoom(change_jobs.clone())).await
+            }
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.overrule(operation, selection).await,
+        }
+    }
+
+    pub async fn reprocess(&self, selection: Selection, priority: i32) -> Result<Matched> {
+        match self {
+            Self::Embedded { documents, change_jobs: Some(jobs) } => {
+                jobs.reprocess(documents, selection, priority).await
+            }
+            Self::Embedded { .. } => Err(Error::Conflict("this server has no jobs".into())),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.reprocess(selection, priority).await,
+        }
+    }
+
+    /// Answers another instance's question, from JSON to JSON.
+    #[cfg_attr(not(feature = "kafka"), allow(unused_variables, reason = "only Kafka has other instances"))]
+    pub async fn answer_peer(&self, question: &[u8]) -> Result<Vec<u8>> {
+        match self {
+            Self::Embedded { .. } => Err(Error::Conflict("this server is not on Kafka".into())),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.answer(question).await,
+        }
     }
 
     /// Fails with the reason why it should get no traffic.
@@ -103,7 +147,7 @@ async fn fold(
     change_jobs: Option<ChangeJobs>,
     arrivals: Vec<Document>,
 ) -> Result<Vec<Result<Taken>>> {
-    if let Some(jobs) = &change_jobs {
+    if let Some(jobs) = change_jobs.as_ref().filter(|jobs| jobs.follows_changes) {
         jobs.scheduler.check_room().await?;
     }
     let urls: Vec<String> = arrivals.iter().map(|document| document.url().to_owned()).collect();
@@ -117,9 +161,9 @@ async fn send(kafka: &Kafka, arrivals: &[Document], kind: ArrivalKind) -> Vec<Re
 
     let send = |document| match kind {
         ArrivalKind::Update => Either::Left(kafka.sender().update(document)),
-        ArrivalKind::Import => Either::Right(kafka.sender().import(document)),
+        ArrivalKind::Import(_) => Either::Right(kafka.sender().route(document)),
     };
-    join_all(arrivals.iter().map(send)).await.into_iter().map(|sent| sent.map(|()| Taken::Queued)).collect()
+    join_all(arrivals.iter().map(send)).await.into_iter().map(|sent| sent.map(|_| Taken::Queued)).collect()
 }
 
 /// Queues the change jobs, if there are to be any, of updates for which the backlog has been seen to have room.

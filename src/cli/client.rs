@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Usage;
 use super::show::harmless;
-use crate::processors::{client_for, describe};
+use crate::http_client::{client_for, describe};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7070";
 /// Above the longest wait that a command asks for.

@@ -30,7 +30,6 @@ struct Daemon {
 
 pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
     let mut signals = Signals::listen()?;
-    server::raise_descriptor_limit();
     #[cfg(target_os = "linux")]
     actix_rt::spawn(reap_orphans());
     let (daemon, listener) = tokio::select! {
@@ -74,7 +73,7 @@ impl Daemon {
         let mut change_jobs = None;
         if let Some(scheduler) = &scheduler {
             api = api.scheduler(scheduler.clone());
-            change_jobs = options.jobs.change_jobs(scheduler);
+            change_jobs = Some(options.jobs.change_jobs(scheduler));
         }
 
         let builder = options.storage.documents(options.records.limits()?);
@@ -87,12 +86,15 @@ impl Daemon {
             return Ok((Self { api, documents, kafka: None, scheduler }, listener));
         };
         if let Some(change_jobs) = change_jobs {
-            if !options.job_storage.is_shared() {
+            if options.jobs.wants_changes() && !options.job_storage.is_shared() {
                 tracing::warn!(
                     "jobs are kept per instance: with several instances, use --jobs-database to keep one job per Url"
                 );
             }
             kafka = kafka.change_jobs(change_jobs);
+        }
+        if let Some(token) = &options.daemon.token {
+            kafka = kafka.peer_token(token);
         }
         let kafka = Kafka::start(kafka.advertised_url(url), builder, options.data()).await?;
         let api = api.kafka(kafka.clone()).build();
@@ -155,7 +157,7 @@ fn api_settings(options: &Serve, advertised: &reqwest::Url) -> ApiBuilder {
     if let Some(unit) = options.records.time_unit {
         api = api.time_unit(unit);
     }
-    api
+    api.extended_fields(options.records.extended_fields).keep_fields(options.records.kept_fields())
 }
 
 /// There is none if this daemon neither runs jobs nor shares them with others.

@@ -7,7 +7,7 @@ use super::client::{Client, ClientSettings};
 use super::input::InputArgs;
 use super::settings::RecordSettings;
 use super::signals::Signals;
-use super::{Ending, show};
+use super::{Ending, pages, show};
 use crate::codec::Format;
 use crate::documents::{Document, Source};
 use crate::http::JobView;
@@ -28,7 +28,10 @@ pub(super) struct ClientArgs {
 Examples:
   docfold doc put updates.jsonl
   docfold doc get https://example.com/tides
-  docfold doc get --job https://example.com/tides")]
+  docfold doc get --job https://example.com/tides
+  docfold doc list --prefix https://example.com/
+  docfold doc purge --prefix https://example.com/private/
+  docfold doc reprocess --all")]
 pub(super) struct Doc {
     #[command(subcommand)]
     command: DocCommand,
@@ -53,6 +56,14 @@ enum DocCommand {
         #[command(flatten)]
         records: RecordSettings,
     },
+    /// List documents in the order of their Urls, without their texts
+    List(pages::List),
+    /// Take pages down, empty their jobs, and drop their updates from now on
+    Purge(pages::Purge),
+    /// Let purged pages be fetched again
+    Unblock(pages::Pages),
+    /// Queue a job for the current state of each live page
+    Reprocess(pages::Reprocess),
 }
 
 impl Doc {
@@ -75,6 +86,10 @@ impl Doc {
                 }
             }
             DocCommand::Put { input, records } => return put(&client, &input, &records, json).await,
+            DocCommand::List(list) => return list.run(&client, json).await,
+            DocCommand::Purge(purge) => return purge.run(&client, json).await,
+            DocCommand::Unblock(pages) => return pages.unblock(&client, json).await,
+            DocCommand::Reprocess(reprocess) => return reprocess.run(&client, json).await,
         }
         Ok(Ending::Done)
     }
@@ -97,15 +112,15 @@ async fn put(
     let mut input = input.start(records.decoder(input.format)?, Signals::listen()?)?;
     let (mut sent, mut refused) = (0, 0);
     while let Some(delivery) = input.receive().await? {
-        let answers = client
-            .send_patiently(client.post("/v1/documents/batch").body(json_lines(delivery.documents())))
-            .await?
-            .text()
-            .await?;
+        // The updates are decoded already, so any Meta and Deleted that they have are meant.
+        let request =
+            client.post("/v1/documents/batch?extended_fields=true").body(json_lines(delivery.documents()));
+        let answers = client.send_patiently(request).await?.text().await?;
         for (update, line) in delivery.documents().iter().zip(answers.lines()) {
             let answer: Value = serde_json::from_str(line)?;
             let outcome = match (answer["error"]["detail"].as_str(), answer["changed"].as_bool()) {
                 (Some(reason), _) => format!("rejected ({reason})"),
+                (None, _) if answer["document"]["Blocked"] == true => "blocked".into(),
                 (None, Some(changed)) => if changed { "changed" } else { "unchanged" }.into(),
                 (None, None) => "accepted".into(),
             };

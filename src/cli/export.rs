@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Context;
 use clap::Args;
 use futures::{Stream, StreamExt, stream};
+use reqwest::RequestBuilder;
 
 use super::client::Client;
 use super::location::{Location, LocationArgs};
@@ -15,7 +16,7 @@ use super::signals::Signals;
 use super::{Ending, Usage, terminal};
 use crate::adapters::kafka;
 use crate::codec::{Decoder, ExportedJob, Format};
-use crate::documents::{Documents, Limits};
+use crate::documents::{Documents, Limits, UrlRange};
 use crate::runtime::blocking;
 
 /// Write all documents, or all jobs
@@ -26,6 +27,18 @@ Examples:
   docfold export --server http://127.0.0.1:7070 --jobs -o jobs.jsonl
   docfold export --brokers localhost:9092 --output-topic documents")]
 pub(super) struct Export {
+    /// Only the documents whose Urls start with this
+    #[arg(
+        long,
+        value_name = "PREFIX",
+        default_value = "",
+        hide_default_value = true,
+        conflicts_with = "jobs"
+    )]
+    prefix: String,
+    /// Start after this Url, to go on with an export that was cut off
+    #[arg(long, value_name = "URL", default_value = "", hide_default_value = true, conflicts_with = "jobs")]
+    after: String,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -55,10 +68,12 @@ impl Export {
                 self.documents(blocking(move || kafka::export(&options, builder, &path)).await?, file).await
             }
             Location::ServerDocuments(client) => {
-                self.lines(download(&client, "/v1/documents/export").await?, file).await
+                let query = [("prefix", &self.prefix), ("cursor", &self.after)];
+                self.lines(download(&client, client.get("/v1/documents/export").query(&query)).await?, file)
+                    .await
             }
             Location::ServerJobs(client) => {
-                self.lines(download(&client, "/v1/jobs/export").await?, file).await
+                self.lines(download(&client, client.get("/v1/jobs/export")).await?, file).await
             }
             Location::Jobs(backend) => {
                 let line = |record| anyhow::Ok(serde_json::to_string(&ExportedJob::from(record))? + "\n");
@@ -74,7 +89,9 @@ impl Export {
     /// How many it wrote, or `None` if the reader of a pipe went away.
     async fn documents(&self, documents: Documents, file: File) -> anyhow::Result<Option<u64>> {
         let mut sink = self.output.sink(file)?;
-        let written = write_all(documents.export(), &mut sink).await;
+        let (range, bar) =
+            (UrlRange::default().prefix(&self.prefix).after(&self.after), terminal::counter("records"));
+        let written = write_all(documents.export_range(range).inspect(|_| bar.inc(1)), &mut sink).await;
         documents.close().await?;
         if sink.is_broken_pipe() { Ok(None) } else { Ok(Some(written?)) }
     }
@@ -88,28 +105,62 @@ impl Export {
         if self.output.output_format != Format::Json {
             return Err(Usage("jobs, and exports from a server, are JSON Lines only".into()).into());
         }
-        let (mut pieces, mut writer, mut count, mut written) =
-            (std::pin::pin!(pieces), BufWriter::new(file), 0, Ok(()));
+        let (mut pieces, mut writer, bar) =
+            (std::pin::pin!(pieces), BufWriter::new(file), terminal::counter("records"));
+        let (mut lines, mut written) = (WholeLines::default(), Ok(()));
         while written.is_ok()
-            && let Some(piece) = pieces.next().await.transpose()?
+            && let Some(piece) =
+                pieces.next().await.transpose().map_err(|error| self.cut_off(error, &lines))?
         {
-            count += memchr::memchr_iter(b'\n', piece.as_ref()).count() as u64;
-            written = writer.write_all(piece.as_ref());
+            written = lines.write(piece.as_ref(), &mut writer);
+            bar.set_position(lines.count);
         }
         match written.and_then(|()| writer.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(None),
             written => written
-                .map(|()| Some(count))
+                .map(|()| Some(lines.count))
                 .with_context(|| format!("cannot write to {}", self.output.name())),
         }
+    }
+
+    /// Only an export to standard output leaves what it has written so far.
+    fn cut_off(&self, error: anyhow::Error, lines: &WholeLines) -> anyhow::Error {
+        let last: serde_json::Value = serde_json::from_slice(&lines.last).unwrap_or_default();
+        match last["Url"].as_str().filter(|_| self.output.path().is_none()) {
+            Some(url) => anyhow::anyhow!("{error:#}; {}", terminal::how_to_go_on(url)),
+            None => error,
+        }
+    }
+}
+
+/// Passes on whole lines only, so that an export that breaks off ends between two records.
+#[derive(Default)]
+struct WholeLines {
+    count: u64,
+    last: Vec<u8>,
+    unfinished: Vec<u8>,
+}
+
+impl WholeLines {
+    fn write(&mut self, piece: &[u8], writer: &mut impl Write) -> io::Result<()> {
+        for part in piece.split_inclusive(|byte| *byte == b'\n') {
+            self.unfinished.extend_from_slice(part);
+            if part.ends_with(b"\n") {
+                writer.write_all(&self.unfinished)?;
+                std::mem::swap(&mut self.last, &mut self.unfinished);
+                self.unfinished.clear();
+                self.count += 1;
+            }
+        }
+        Ok(())
     }
 }
 
 async fn download(
     client: &Client,
-    path: &str,
+    request: RequestBuilder,
 ) -> anyhow::Result<impl Stream<Item = anyhow::Result<bytes::Bytes>> + use<>> {
-    Ok(stream::try_unfold(client.send(client.get(path)).await?, async |mut response| {
+    Ok(stream::try_unfold(client.send(request).await?, async |mut response| {
         Ok(response
             .chunk()
             .await

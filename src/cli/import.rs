@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{ArgAction, Args};
 use serde_json::Value;
 
 use super::client::Client;
@@ -16,7 +16,7 @@ use super::signals::Signals;
 use super::{Ending, terminal};
 use crate::adapters::kafka;
 use crate::codec::{self, ExportedJob, FirstFetchTime, Flaw, Format, JsonFrames, Reject};
-use crate::documents::{Document, Source};
+use crate::documents::{Document, ImportOptions, Source};
 use crate::error::excerpt;
 use crate::jobs::JobRecord;
 use crate::log_sampler::LogSampler;
@@ -27,12 +27,13 @@ const JOB_BATCH_BYTES: usize = 4 << 20;
 /// Merge documents that were folded elsewhere, or add exported jobs
 ///
 /// Unlike `fold`, it honours each document's FirstFetchTime. Jobs keep their ids, and one whose id
-/// is in use is left as it is. So an import is safe to repeat.
+/// is in use is left as it is. So an import is safe to repeat, unless it is to --replace.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   docfold import --data state backup.jsonl.zst
   docfold import --server http://127.0.0.1:7070 --jobs jobs.jsonl
+  docfold import --server http://127.0.0.1:7070 --replace repaired.jsonl
   docfold import --brokers localhost:9092 --output-topic documents history.jsonl")]
 pub(super) struct Import {
     #[command(flatten)]
@@ -40,10 +41,26 @@ pub(super) struct Import {
     /// Take a FirstFetchTime of 0 as a time, and not as unset
     #[arg(long)]
     keep_zero_first_fetch_time: bool,
+    /// Repair: make each document its Url's state, in a new generation, whatever the times are
+    #[arg(long, conflicts_with = "jobs")]
+    replace: bool,
     #[command(flatten)]
     location: LocationArgs,
     #[command(flatten)]
     records: RecordSettings,
+    #[command(flatten)]
+    settings: ImportSettings,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Import")]
+struct ImportSettings {
+    /// Queue no change jobs for the imported documents
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    no_jobs: bool,
+    /// The priority of their change jobs; live work has 0
+    #[arg(long, value_name = "N", default_value = "0", allow_negative_numbers = true)]
+    job_priority: i32,
 }
 
 impl Import {
@@ -56,7 +73,8 @@ impl Import {
             anyhow::Ok(
                 self.input
                     .start(decoder.clone().first_fetch_time(first), Signals::listen()?)?
-                    .needed_whole(true),
+                    .needed_whole(true)
+                    .imported_with(self.options()),
             )
         };
         match self.location.open(decoder.clone(), false).await? {
@@ -65,19 +83,24 @@ impl Import {
                 let mut input = start()?;
                 let summary = documents.pump(&mut input, &mut Discard).await?;
                 documents.close().await?;
+                if self.replace {
+                    terminal::note(
+                        "with --data no jobs are queued; run `docfold doc reprocess` once the daemon is up",
+                    );
+                }
                 Ok(input.finish(summary))
             }
             Location::Kafka(options) => {
                 let sender = blocking(move || kafka::Sender::connect(&options)).await?;
                 let send = async |documents: &[Document]| {
-                    futures::future::try_join_all(documents.iter().map(|document| sender.import(document)))
+                    futures::future::try_join_all(documents.iter().map(|document| sender.route(document)))
                         .await
                 };
                 send_all(start()?, async |documents| Ok(send(documents).await.map(|_| 0)?)).await
             }
             Location::ServerDocuments(client) => {
                 let log = LogSampler::default();
-                send_all(start()?, async |documents| upload(&client, documents, &log).await).await
+                send_all(start()?, async |documents| self.upload(&client, documents, &log).await).await
             }
             Location::Jobs(backend) => self.jobs(async |records| Ok(backend.import(records).await?)).await,
             Location::ServerJobs(client) => {
@@ -96,6 +119,34 @@ impl Import {
                 .await
             }
         }
+    }
+
+    fn options(&self) -> ImportOptions {
+        let mut options = ImportOptions::default().job_priority(self.settings.job_priority);
+        if self.settings.no_jobs {
+            options = options.no_jobs();
+        }
+        if self.replace { options.replace() } else { options }
+    }
+
+    /// Returns how many the server refused.
+    async fn upload(&self, client: &Client, documents: &[Document], log: &LogSampler) -> anyhow::Result<u64> {
+        let request = client.post("/v1/documents/import").body(json_lines(documents));
+        let request = request.query(&[("replace", self.replace), ("no_jobs", self.settings.no_jobs)]);
+        let request = request.query(&[("job_priority", self.settings.job_priority)]);
+        let answer: Value = client.send_patiently(request).await?.json().await?;
+        let rejected = answer["rejected"].as_array().map_or(&[][..], Vec::as_slice);
+        for refusal in rejected.iter().filter(|_| log.admits("rejects")) {
+            let document = refusal["line"]
+                .as_u64()
+                .and_then(|line| documents.get(usize::try_from(line).ok()?.checked_sub(1)?));
+            tracing::warn!(
+                "the server rejected {}: {}",
+                excerpt(document.map_or("", Document::url)),
+                refusal["error"]["detail"]
+            );
+        }
+        Ok(rejected.len() as u64)
     }
 
     async fn jobs(
@@ -142,27 +193,6 @@ impl Import {
         terminal::note(format_args!("imported {imported} jobs, rejected {rejected}"));
         Ok(if rejected > 0 { Ending::SomeRejected } else { Ending::Done })
     }
-}
-
-/// Returns how many the server refused.
-async fn upload(client: &Client, documents: &[Document], log: &LogSampler) -> anyhow::Result<u64> {
-    let answer: Value = client
-        .send_patiently(client.post("/v1/documents/import").body(json_lines(documents)))
-        .await?
-        .json()
-        .await?;
-    let rejected = answer["rejected"].as_array().map_or(&[][..], Vec::as_slice);
-    for refusal in rejected.iter().filter(|_| log.admits("rejects")) {
-        let document = refusal["line"]
-            .as_u64()
-            .and_then(|line| documents.get(usize::try_from(line).ok()?.checked_sub(1)?));
-        tracing::warn!(
-            "the server rejected {}: {}",
-            excerpt(document.map_or("", Document::url)),
-            refusal["error"]["detail"]
-        );
-    }
-    Ok(rejected.len() as u64)
 }
 
 async fn send_all(

@@ -15,7 +15,7 @@ use super::signals::Signals;
 use super::{Ending, Usage, terminal};
 use crate::adapters::file::FileSource;
 use crate::codec::{Decoder, Format, Reject};
-use crate::documents::{Delivery, Source, Summary};
+use crate::documents::{Delivery, ImportOptions, Source, Summary};
 use crate::error::{Error, Result};
 
 /// How many rejects are logged.
@@ -94,6 +94,7 @@ impl InputArgs {
             signals,
             finite: inputs.iter().any(Metadata::is_file),
             stopped: false,
+            import: None,
         })
     }
 
@@ -130,12 +131,17 @@ pub(super) struct Input {
     /// Whether the input has an end of its own. For a pipe, a signal is the usual way to finish.
     finite: bool,
     stopped: bool,
+    import: Option<ImportOptions>,
 }
 
 impl Input {
     /// For a result that is wrong unless all of the input is in it, even if that is a pipe.
     pub fn needed_whole(self, whole: bool) -> Self {
         Self { finite: self.finite || whole, ..self }
+    }
+
+    pub fn imported_with(self, options: ImportOptions) -> Self {
+        Self { import: Some(options), ..self }
     }
 
     /// The signal that left part of a file unread.
@@ -168,12 +174,18 @@ impl Input {
 impl Source for Input {
     async fn receive(&mut self) -> Result<Option<Delivery>> {
         self.bar.set_position(self.source.bytes_read());
-        tokio::select! {
+        let delivery = tokio::select! {
             biased;
-            () = self.signals.wait() => self.stopped = true,
-            delivery = self.source.receive() => return delivery,
-        }
-        self.source.stop();
-        self.source.receive().await
+            () = self.signals.wait() => {
+                self.stopped = true;
+                self.source.stop();
+                self.source.receive().await?
+            }
+            delivery = self.source.receive() => delivery?,
+        };
+        Ok(match self.import {
+            Some(options) => delivery.map(|delivery| delivery.with_options(options)),
+            None => delivery,
+        })
     }
 }

@@ -10,6 +10,7 @@ mod input;
 mod job;
 mod location;
 mod output;
+mod pages;
 mod serve;
 mod server;
 mod settings;
@@ -92,6 +93,7 @@ fn run() -> anyhow::Result<Ending> {
     let cli: Cli = layers::parse()?;
     terminal::start_logs(&cli.logs, matches!(cli.command, Command::Serve(_)))?;
     misspelt::warn_of_variables(&layers::variables(&Cli::command()));
+    server::raise_descriptor_limit();
     actix_rt::System::new().block_on(async {
         match cli.command {
             Command::Fold(fold) => fold.run().await,

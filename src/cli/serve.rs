@@ -55,7 +55,7 @@ pub(super) struct DaemonSettings {
     /// A host name by which clients may call a daemon that has no token
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub allow_host: Vec<String>,
-    /// Where other Kafka instances redirect lookups for this one [default: from --listen]
+    /// Where other Kafka instances reach this one, and redirect lookups to [default: from --listen]
     #[arg(long, value_name = "URL")]
     advertised_url: Option<reqwest::Url>,
     /// How long a stop may take

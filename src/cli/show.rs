@@ -39,6 +39,15 @@ pub(super) fn line(text: impl Display) -> io::Result<()> {
     bytes(harmless(&format!("{text}\n")).as_bytes())
 }
 
+/// Writes whole lines, and says whether anyone still reads them.
+pub(super) fn lines(text: &str) -> io::Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(harmless(text).as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
 pub(super) fn json(value: &impl Serialize) -> io::Result<()> {
     line(serde_json::to_string(value)?)
 }

@@ -64,6 +64,34 @@ pub(super) fn progress(total: Option<u64>) -> ProgressBar {
         }
         None => (ProgressBar::no_length(), "{spinner} {bytes} {bytes_per_sec}"),
     };
+    show(bar, template)
+}
+
+/// A spinner with a count of `things`, such as "pages". It shows on a terminal only.
+pub(super) fn counter(things: &'static str) -> ProgressBar {
+    if !io::stderr().is_terminal() {
+        return ProgressBar::hidden();
+    }
+    show(ProgressBar::no_length().with_message(things), "{spinner} {human_pos} {msg}")
+}
+
+/// Asks `question` on the terminal, and says whether the answer is yes.
+pub(super) fn confirm(question: &str) -> io::Result<bool> {
+    Stderr.write_all(format!("{question} [y/N] ").as_bytes())?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
+
+/// How to go on from `url` after a command was cut off. The Url is quoted for a shell.
+pub(super) fn how_to_go_on(url: &str) -> String {
+    format!(
+        "to go on, add --after '{}'",
+        super::show::harmless(&url.replace('\'', r"'\''")).replace('\n', r"\u000a")
+    )
+}
+
+fn show(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear));
     bar.enable_steady_tick(Duration::from_millis(200));

@@ -28,6 +28,7 @@ pub(crate) fn check(bytes: &[u8]) {
     for format in [Format::Json, Format::Protobuf] {
         let exact = Decoder::new(format).first_fetch_time(FirstFetchTime::Exact).time_unit(TimeUnit::Seconds);
         let _ = exact.decode(bytes);
+        let _ = Decoder::new(format).extended_fields(true).keep_fields("x=6".parse()).decode(bytes);
         let records = read(bytes, &exact, usize::MAX);
         // A damaged compressed stream yields more or less before it fails.
         if !matches!(bytes, [0x1F, 0x8B, ..] | [0x28 | 0x50..=0x5F, 0xB5 | 0x2A, ..]) {
@@ -47,8 +48,10 @@ pub(crate) fn samples() -> Vec<Vec<u8>> {
     let line =
         r#"{"Url":"u\u00e9\\","fetch_time":"1.7e1","PubDate":"2024-05-01T12:00:00Z","Text":null,"x":[{}]}"#;
     let pretty = "\u{feff}[\r\n  {\n    \"url\": \"u\",\n    \"FetchTime\": 2\n  },\n  {\"Url\":\"v\",\"FetchTime\":3}\n]";
+    let state = r#"{"Url":"u","FetchTime":2,"Meta":{"a":[1]},"Deleted":true,"Generation":1,"Blocked":false}"#;
     let job = r#"{"id":"01900000-0000-7000-8000-000000000000","labels":{"a":"b"},"payload_base64":"aGk="}"#;
-    let (document, mut framed, mut registered) = (Document::new("u", 7, "text"), Vec::new(), vec![0; 6]);
+    let (document, mut framed, mut registered) =
+        (Document::new("u", 7, "text").with_meta("a", "b"), Vec::new(), vec![0; 6]);
     (0..2).for_each(|_| Format::Protobuf.encode_framed(&document, &mut framed));
     Format::Protobuf.encode(&document, &mut registered);
     let wide = pretty.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -57,6 +60,7 @@ pub(crate) fn samples() -> Vec<Vec<u8>> {
     vec![
         format!("{line}\n{line}").into(),
         pretty.into(),
+        state.into(),
         job.into(),
         deep.into(),
         framed,

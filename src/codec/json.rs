@@ -1,15 +1,20 @@
 //! One document as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytestring::ByteString;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Decoder, Fields, FirstFetchTime, MAX_NESTING, time};
+use super::{Decoder, Fields, MAX_NESTING, largest_encoding, time};
 use crate::model::Document;
 
-const KEYS: [&str; 5] = ["Url", "PubDate", "FetchTime", "Text", "FirstFetchTime"];
+const KEYS: [&str; 9] =
+    ["Url", "PubDate", "FetchTime", "Text", "FirstFetchTime", "Meta", "Deleted", "Generation", "Blocked"];
+/// How many of `KEYS` are always read, and how many are with `extended_fields`.
+const BASIC_KEYS: usize = 5;
+const EXTENDED_KEYS: usize = 7;
 
 pub(super) fn encode(document: &Document, out: &mut Vec<u8>) {
     // Strings and integers always serialize, and a `Vec` takes every write.
@@ -49,6 +54,79 @@ fn known_key(key: &str) -> Option<usize> {
         .position(|known| snake_case && letters().eq(known.bytes().map(|byte| byte.to_ascii_lowercase())))
 }
 
+pub(super) fn is_document_key(key: &str) -> bool {
+    known_key(key).is_some_and(|index| index < BASIC_KEYS)
+}
+
+/// Whether `decoder` reads `key` as that one of `KEYS`. Input that predates the later keys may use the same
+/// names for other things. So an update's are read only on request, and an import's only as we spell them.
+fn is_read(key: &str, index: usize, decoder: &Decoder) -> bool {
+    index < BASIC_KEYS
+        || (index < EXTENDED_KEYS && decoder.extended_fields)
+        || (decoder.reads_states() && key == KEYS[index])
+}
+
+/// A JSON value as metadata: a string as it is, anything else as its JSON text, and null as nothing.
+fn meta_value(name: &str, raw: &RawValue) -> Result<Option<String>, String> {
+    match raw.get() {
+        "null" => Ok(None),
+        string if string.starts_with('"') => serde_json::from_str(string)
+            .map(Some)
+            .map_err(|_| format!("the value of {} has a lone surrogate escape", crate::error::excerpt(name))),
+        other => Ok(Some(other.to_owned())),
+    }
+}
+
+/// Adds the entries of the object `raw` to `meta`. Those of kept fields come first.
+fn read_meta(raw: &RawValue, decoder: &Decoder, meta: &mut BTreeMap<String, String>) -> Result<(), String> {
+    // Any Meta within the limit is shorter, even with every byte escaped and a name to each.
+    if raw.get().len() > largest_encoding(decoder.limits.meta_bytes).saturating_mul(2) {
+        return Err(decoder.limits.meta_too_large().to_string());
+    }
+    let entries: Option<BTreeMap<String, &RawValue>> =
+        serde_json::from_str(raw.get()).map_err(|_| "Meta is not an object of names and values")?;
+    for (name, raw) in entries.unwrap_or_default() {
+        if let Some(value) = meta_value(&name, raw)? {
+            meta.entry(name).or_insert(value);
+        }
+    }
+    Ok(())
+}
+
+fn flag(key: &str, raw: &RawValue) -> Result<bool, String> {
+    match raw.get() {
+        "true" => Ok(true),
+        "false" | "null" => Ok(false),
+        other => Err(format!("{key} is {}, and must be true or false", crate::error::excerpt(other))),
+    }
+}
+
+/// Reads the value of a key that is not a field of the document.
+fn read_other(key: &str, raw: &RawValue, decoder: &Decoder, fields: &mut Fields) -> Result<(), String> {
+    let Some(kept) = decoder.kept_fields.iter().find(|kept| kept.name.eq_ignore_ascii_case(key)) else {
+        decoder.warn_of_unknown_key(key, known_key(key).is_some_and(|index| index < EXTENDED_KEYS));
+        return Ok(());
+    };
+    // Of two spellings of the key, the one that was asked for wins.
+    if let Some(value) = meta_value(key, raw)?
+        && (kept.name == key || !fields.meta.contains_key(&kept.name))
+    {
+        fields.meta.insert(kept.name.clone(), value);
+    }
+    Ok(())
+}
+
+/// Reads the value of one of the keys that are not always read.
+fn read_extended(key: &str, raw: &RawValue, decoder: &Decoder, fields: &mut Fields) -> Result<(), String> {
+    match key {
+        "Meta" => read_meta(raw, decoder, &mut fields.meta)?,
+        "Deleted" => fields.deleted = flag(key, raw)?,
+        "Blocked" => fields.blocked = flag(key, raw)?,
+        _ => fields.generation = time::parse(key, raw.get(), None)?.unwrap_or(0),
+    }
+    Ok(())
+}
+
 /// How deep the valid JSON value `raw` nests.
 fn nesting(raw: &str) -> usize {
     let (mut depth, mut deepest, mut in_string) = (0usize, 0, false);
@@ -80,12 +158,13 @@ impl<'de> Visitor<'de> for FieldsVisitor<'_> {
         let time = |map: &mut A, key| {
             time::parse(key, map.next_value::<&RawValue>()?.get(), self.0.time_unit).map_err(A::Error::custom)
         };
+        let any_value = |map: &mut A| match map.next_value::<&RawValue>()? {
+            raw if nesting(raw.get()) >= MAX_NESTING => Err(A::Error::custom(too_deep())),
+            raw => Ok(raw),
+        };
         while let Some(key) = map.next_key::<String>()? {
-            let Some(index) = known_key(&key) else {
-                if nesting(map.next_value::<&RawValue>()?.get()) >= MAX_NESTING {
-                    return Err(A::Error::custom(too_deep()));
-                }
-                self.0.warn_of_unknown_key(&key);
+            let Some(index) = known_key(&key).filter(|index| is_read(&key, *index, self.0)) else {
+                read_other(&key, any_value(&mut map)?, self.0, &mut fields).map_err(A::Error::custom)?;
                 continue;
             };
             if std::mem::replace(&mut seen[index], true) {
@@ -96,10 +175,15 @@ impl<'de> Visitor<'de> for FieldsVisitor<'_> {
                 key @ "Text" => fields.text = map.next_value_seed(Text(key))?,
                 key @ "PubDate" => fields.pub_date = time(&mut map, key)?,
                 key @ "FetchTime" => fields.fetch_time = time(&mut map, key)?,
-                _ if self.0.first_fetch_time == FirstFetchTime::Ignore => {
+                key @ "FirstFetchTime" if self.0.reads_states() => {
+                    fields.first_fetch_time = time(&mut map, key)?
+                }
+                "FirstFetchTime" => {
                     map.next_value::<IgnoredAny>()?;
                 }
-                key => fields.first_fetch_time = time(&mut map, key)?,
+                key => {
+                    read_extended(key, any_value(&mut map)?, self.0, &mut fields).map_err(A::Error::custom)?
+                }
             }
         }
         Ok(fields)
@@ -140,7 +224,7 @@ impl Visitor<'_> for Text {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::Format;
+    use crate::codec::{FirstFetchTime, Format};
 
     fn read(json: &str) -> Result<Document, String> {
         Decoder::new(Format::Json).decode(json.as_bytes()).map_err(|error| error.to_string())
@@ -179,6 +263,40 @@ mod tests {
             (&deep, "nesting"),
         ] {
             assert!(read(json).unwrap_err().contains(reason), "{json}");
+        }
+    }
+
+    #[test]
+    fn the_later_keys_are_read_only_on_request() {
+        let json =
+            br#"{"Url":"u","FetchTime":1,"Text":"t","meta":{"a":1,"b":null},"Deleted":true,"Generation":3}"#;
+        let plain = Decoder::new(Format::Json);
+        assert_eq!(plain.decode(json), Ok(Document::new("u", 1, "t")));
+        let extended = plain.clone().extended_fields(true).decode(json);
+        assert_eq!(extended, Ok(Document::deletion("u", 1).with_meta("a", "1")));
+        let imported = plain.first_fetch_time(FirstFetchTime::Exact).decode(json);
+        assert_eq!(imported, Ok(Document { generation: 3, ..Document::deletion("u", 1) }));
+    }
+
+    #[test]
+    fn kept_fields_are_text_in_any_letter_case() {
+        let kept = ["title", "tags", "lang"].map(|name| name.parse().unwrap());
+        let json = br#"{"Url":"u","FetchTime":1,"Title":"a\n","tags":[1, "x"],"lang":null}"#;
+        let expected = Document::new("u", 1, "").with_meta("title", "a\n").with_meta("tags", r#"[1, "x"]"#);
+        assert_eq!(Decoder::new(Format::Json).keep_fields(kept).decode(json), Ok(expected));
+    }
+
+    #[test]
+    fn a_bad_extended_field_is_named() {
+        for (member, reason) in [
+            (r#""Deleted":"yes""#.to_owned(), "must be true or false"),
+            (r#""Meta":["a"]"#.to_owned(), "Meta is not an object"),
+            (format!(r#""Meta":{{"a":"{}"}}"#, "x".repeat(64 << 10)), "max-meta-size"),
+            (format!(r#""Meta":{{"a":"{}"}}"#, "x".repeat(1 << 20)), "max-meta-size"),
+        ] {
+            let json = format!(r#"{{"Url":"u","FetchTime":1,{member}}}"#);
+            let error = Decoder::new(Format::Json).extended_fields(true).decode(json.as_bytes()).unwrap_err();
+            assert!(error.to_string().contains(reason), "{error}");
         }
     }
 

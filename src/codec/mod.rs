@@ -6,17 +6,20 @@ pub(crate) mod fuzz;
 mod job;
 mod json;
 mod json_frames;
+mod kept;
 mod protobuf;
+mod protobuf_extension;
 mod reader;
 mod time;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::str::FromStr;
 
 use bytes::Bytes;
 pub(crate) use decompress::decompress;
 pub(crate) use job::{ExportedJob, decode_job};
 pub(crate) use json_frames::JsonFrames;
+pub use kept::KeptField;
 pub(crate) use protobuf::whole_records;
 pub(crate) use reader::Reader;
 pub use reader::Reject;
@@ -81,10 +84,10 @@ impl Format {
     }
 }
 
-/// The most that a document with `bytes` of Url and text can take in any format.
+/// The most that a document with `bytes` of Url, text and metadata can take in any format.
 fn largest_encoding(bytes: usize) -> usize {
     const LONGEST_ESCAPE: usize = r"\u0000".len();
-    const KEYS_AND_TIMES: usize = 160;
+    const KEYS_AND_TIMES: usize = 256;
     bytes.saturating_mul(LONGEST_ESCAPE).saturating_add(KEYS_AND_TIMES)
 }
 
@@ -109,6 +112,10 @@ struct Fields {
     fetch_time: Option<u64>,
     text: Option<bytestring::ByteString>,
     first_fetch_time: Option<u64>,
+    meta: BTreeMap<String, String>,
+    deleted: bool,
+    generation: u64,
+    blocked: bool,
 }
 
 /// Turns one message into a valid document.
@@ -126,6 +133,8 @@ pub struct Decoder {
     pub(crate) limits: Limits,
     time_unit: Option<TimeUnit>,
     pub(crate) first_fetch_time: FirstFetchTime,
+    pub(crate) extended_fields: bool,
+    pub(crate) kept_fields: Vec<KeptField>,
     /// Shared by clones, so that each key is warned of once.
     warned: std::sync::Arc<parking_lot::Mutex<HashSet<String>>>,
 }
@@ -154,7 +163,20 @@ impl Decoder {
         Self { time_unit: Some(unit), ..self }
     }
 
-    /// Chooses what becomes of an incoming FirstFetchTime.
+    /// Whether to read an update's `Meta` and `Deleted`. By default they are ignored, as unknown keys are.
+    #[must_use]
+    pub fn extended_fields(self, extended_fields: bool) -> Self {
+        Self { extended_fields, ..self }
+    }
+
+    /// Copies these fields of each record into its metadata.
+    #[must_use]
+    pub fn keep_fields(self, fields: impl IntoIterator<Item = KeptField>) -> Self {
+        Self { kept_fields: fields.into_iter().collect(), ..self }
+    }
+
+    /// Chooses what becomes of an incoming FirstFetchTime. Unless it is ignored, records are whole states,
+    /// so their `Meta`, `Deleted`, `Generation` and `Blocked` are read too.
     #[must_use]
     pub fn first_fetch_time(self, first_fetch_time: FirstFetchTime) -> Self {
         Self { first_fetch_time, ..self }
@@ -163,6 +185,15 @@ impl Decoder {
     /// Decodes one message, with or without Confluent schema-registry framing.
     pub fn decode(&self, message: &[u8]) -> Result<Document> {
         self.document(self.fields(message)?)
+    }
+
+    /// Reads what docfold itself has written, whatever the limits have become since.
+    pub(crate) fn of_states(format: Format) -> Self {
+        Self::new(format).limits(Limits::none()).first_fetch_time(FirstFetchTime::Exact)
+    }
+
+    fn reads_states(&self) -> bool {
+        self.first_fetch_time != FirstFetchTime::Ignore
     }
 
     /// An export adds times and escapes to what was accepted, and must still be fit to import.
@@ -181,10 +212,15 @@ impl Decoder {
         let framed = message.strip_prefix(&[0]).and_then(|rest| rest.get(size_of::<u32>()..));
         let fields = match (self.format, framed) {
             (Format::Json, _) => json::decode(framed.unwrap_or(message), self),
-            (Format::Protobuf, None) => protobuf::decode(Bytes::copy_from_slice(message)),
-            (Format::Protobuf, Some(framed)) => protobuf::decode_indexed(Bytes::copy_from_slice(framed)),
+            (Format::Protobuf, None) => protobuf::decode(Bytes::copy_from_slice(message), self),
+            (Format::Protobuf, Some(framed)) => {
+                protobuf::decode_indexed(Bytes::copy_from_slice(framed), self)
+            }
         };
-        fields.map_err(Error::Invalid)
+        fields.map_err(|reason| {
+            let too_large = self.limits.meta_too_large();
+            if reason == too_large.to_string() { too_large } else { Error::Invalid(reason) }
+        })
     }
 
     /// Fails if the record is not a valid document.
@@ -203,19 +239,24 @@ impl Decoder {
             FirstFetchTime::Exact => true,
         });
         let document = Document {
-            url,
             pub_date: fields.pub_date.unwrap_or(0),
-            fetch_time,
-            text: fields.text.unwrap_or_default(),
             first_fetch_time: first.unwrap_or(fetch_time),
+            meta: fields.meta.into(),
+            deleted: fields.deleted,
+            generation: fields.generation,
+            blocked: fields.blocked,
+            ..Document::of(url, fetch_time, fields.text.unwrap_or_default())
         };
+        let document = document.normalised();
         self.limits.check_import(&document).map(|()| document)
     }
 
-    fn warn_of_unknown_key(&self, key: &str) {
+    /// Warns of a key that is ignored, once. One that is `extended` would be read with that setting.
+    fn warn_of_unknown_key(&self, key: &str, extended: bool) {
         let (mut warned, key) = (self.warned.lock(), excerpt(key));
         if warned.len() < MAX_WARNED_KEYS && !warned.contains(&key) {
-            tracing::warn!("ignoring the unknown key {key}");
+            let advice = if extended { "; --extended-fields reads it" } else { "" };
+            tracing::warn!("ignoring the unknown key {key}{advice}");
             warned.insert(key);
         }
     }

@@ -7,10 +7,10 @@ use bytestring::ByteString;
 use prost::Message;
 use prost::encoding::decode_varint;
 
-use super::{Fields, Flaw, Frame, KEPT_OF_FLAWED};
+use super::{Decoder, Fields, Flaw, Frame, KEPT_OF_FLAWED, protobuf_extension as extension};
 use crate::model::Document;
 
-/// `proto/document.proto`. Its strings are bytes here, so that they share the message's buffer.
+/// Fields 1 to 5 of `proto/document.proto`. Its strings are bytes here, so that they share the message's buffer.
 #[derive(Message)]
 struct Wire {
     #[prost(bytes = "bytes", tag = "1")]
@@ -39,14 +39,21 @@ pub(super) fn encode(document: &Document, delimited: bool, out: &mut Vec<u8>) {
         text: document.text.as_bytes().clone(),
         first_fetch_time: Some(document.first_fetch_time),
     };
+    let extension = extension::encode(document);
     // The only error is a full buffer, and a `Vec` grows.
-    let _ = if delimited { wire.encode_length_delimited(out) } else { wire.encode(out) };
+    if delimited {
+        let _ = prost::encode_length_delimiter(wire.encoded_len() + extension.len(), out);
+    }
+    let _ = wire.encode(out);
+    out.extend(extension);
 }
 
-pub(super) fn decode(message: Bytes) -> Result<Fields, String> {
+pub(super) fn decode(message: Bytes, decoder: &Decoder) -> Result<Fields, String> {
     let hint = if message.starts_with(b"{") { " (it looks like JSON)" } else { "" };
     let length = message.len();
-    let mut wire = Wire::decode(message).map_err(|error| format!("{error}{hint}"))?;
+    let mut wire = Wire::decode(message.clone()).map_err(|error| format!("{error}{hint}"))?;
+    let has_other_fields = length > wire.encoded_len();
+    let extension = if has_other_fields { extension::decode(&message, decoder)? } else { Fields::default() };
     if length > wire.url.len() + wire.text.len() + OVERHEAD {
         // Shared, the buffer would keep unknown fields in memory where no budget counts them.
         (wire.url, wire.text) = (Bytes::copy_from_slice(&wire.url), Bytes::copy_from_slice(&wire.text));
@@ -58,16 +65,17 @@ pub(super) fn decode(message: Bytes) -> Result<Fields, String> {
         fetch_time: wire.fetch_time,
         text: Some(string("Text", wire.text)?),
         first_fetch_time: wire.first_fetch_time,
+        ..extension
     })
 }
 
 /// Decodes what follows a schema-registry id: a zigzag count of message indexes, those, the message.
-pub(super) fn decode_indexed(mut framed: Bytes) -> Result<Fields, String> {
+pub(super) fn decode_indexed(mut framed: Bytes, decoder: &Decoder) -> Result<Fields, String> {
     let mut varint = || decode_varint(&mut framed).map_err(|_| "the schema-registry framing is cut short");
     for _ in 0..varint()? / 2 {
         varint()?;
     }
-    decode(framed)
+    decode(framed, decoder)
 }
 
 /// Splits a stream into length-delimited records.

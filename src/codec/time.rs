@@ -33,7 +33,7 @@ impl FromStr for TimeUnit {
 }
 
 impl TimeUnit {
-    fn nanoseconds(self) -> i128 {
+    pub(crate) fn nanoseconds(self) -> i128 {
         match self {
             Self::Seconds => 1_000_000_000,
             Self::Milliseconds => 1_000_000,

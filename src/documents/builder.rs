@@ -109,18 +109,19 @@ impl DocumentsBuilder {
         Ok(Documents::new(runtime, supervisor, store, limits, instruments))
     }
 
-    /// The store has three eighths of the budget.
+    /// The store has a quarter of the budget.
     fn open_store(&self, data: Option<&Path>) -> Result<DocumentStore> {
         let Some(data) = data else { return Ok(DocumentStore::in_memory()) };
         let options = StoreOptions {
             role: self.role.clone(),
-            memory_bytes: self.memory_budget / 8 * 3,
+            memory_bytes: self.memory_budget / 4,
             min_free_bytes: self.min_free_disk,
         };
         DocumentStore::open(&data.join("documents"), &options)
     }
 
-    /// The shards share half of the budget.
+    /// The shards share half of the budget. The last quarter is for the space that the allocator cannot
+    /// reuse at once.
     fn start_shard(
         &self,
         arbiter: &Arbiter,

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 
 use crate::error::{Error, Result, excerpt};
 use crate::log_sampler::LogSampler;
-use crate::model::{Document, Output};
+use crate::model::{Document, ImportOptions, Output};
 
 /// Updates that a [`Source`] hands over together.
 #[must_use]
@@ -28,6 +28,12 @@ impl Delivery {
     /// Documents to merge, as [`Documents::stage_import`](super::Documents::stage_import) does.
     pub fn import(documents: Vec<Document>) -> Self {
         Self { import: true, ..Self::new(documents) }
+    }
+
+    /// Makes this an import with `options`.
+    pub fn with_options(self, options: ImportOptions) -> Self {
+        let documents = self.documents.into_iter().map(|document| document.into_import(options)).collect();
+        Self { documents, import: true, ..self }
     }
 
     /// Runs `acknowledge` once the outputs are published and the state is stored, in the order of

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use actix::Addr;
 use async_trait::async_trait;
-use futures::{Stream, TryStreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -96,17 +95,27 @@ impl Documents {
         drop(self.0.entrance.room_for(&documents).await?);
         let handle = self.clone();
         let work = async move {
-            let (sender, deliveries) = mpsc::channel(1);
-            let _ = sender.try_send(Delivery::new(documents));
-            drop(sender);
-            let mut changed = Vec::new();
-            handle.folding().run(deliveries, &mut sink, |report| changed.extend(report.changed)).await?;
+            let changed = handle.fold_into(documents, &mut sink).await?;
             Ok((changed, sink))
         };
         self.runtime().detach(work).await
     }
 
-    /// The committed state of `url`.
+    /// As `fold`, on the caller's own task.
+    pub(super) async fn fold_into(
+        &self,
+        documents: Vec<Document>,
+        sink: &mut (impl Sink + ?Sized),
+    ) -> Result<Vec<bool>> {
+        let (sender, deliveries) = mpsc::channel(1);
+        let _ = sender.try_send(Delivery::new(documents));
+        drop(sender);
+        let mut changed = Vec::new();
+        self.folding().run(deliveries, sink, |report| changed.extend(report.changed)).await?;
+        Ok(changed)
+    }
+
+    /// The committed state of `url`, which may be [deleted](Document::is_deleted).
     pub async fn get(&self, url: &str) -> Result<Option<Document>> {
         self.supervisor().send(Lookup::new(url)).await?
     }
@@ -133,26 +142,11 @@ impl Documents {
     /// As [`stage`](Self::stage), for documents that were folded elsewhere: each stands for its whole
     /// range from first fetch time to fetch time.
     pub async fn stage_import(&self, documents: impl IntoIterator<Item = Document>) -> Result<StagedBatch> {
-        let documents: Vec<Document> = documents.into_iter().collect();
+        let documents: Vec<Document> = documents.into_iter().map(Document::normalised).collect();
         for document in &documents {
             self.0.limits.check_import(document)?;
         }
         self.0.entrance.stage(StageBatch::verbatim(documents)).await
-    }
-
-    /// Every committed document in the order of the Urls, a page in memory at a time. One that changes
-    /// meanwhile appears once, in its old or its new state.
-    pub fn export(&self) -> impl Stream<Item = Result<Document>> + Send + use<> {
-        let pages = stream::try_unfold((self.clone(), String::new()), async |(documents, after)| {
-            if after.is_empty() {
-                documents.write_all().await?;
-            }
-            let page = documents.with_store(move |store| store.page(&after)).await?;
-            let Some((_, last)) = page.last() else { return Ok::<_, Error>(None) };
-            let next = (documents, last.url().to_owned());
-            Ok(Some((stream::iter(page.into_iter().map(|(_, document)| Ok(document))), next)))
-        });
-        pages.try_flatten()
     }
 
     /// The bounds that updates are held to.
@@ -217,7 +211,7 @@ impl Documents {
         self.0.store.lock().clone().ok_or(Error::Stopping)
     }
 
-    async fn with_store<T: Send + 'static>(
+    pub(crate) async fn with_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(DocumentStore) -> Result<T> + Send + 'static,
     ) -> Result<T> {

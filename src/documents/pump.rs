@@ -51,10 +51,8 @@ impl Documents {
     /// Hands the invalid documents back to the source, and returns how many there were.
     async fn screen(&self, delivery: &mut Delivery, source: &mut (impl Source + ?Sized)) -> Result<u64> {
         let mut rejected = 0;
-        for mut document in std::mem::take(&mut delivery.documents) {
-            if !delivery.import {
-                document = document.into_update();
-            }
+        for document in std::mem::take(&mut delivery.documents) {
+            let document = if delivery.import { document.normalised() } else { document.into_update() };
             // For an update, this is the same as `check`.
             match self.limits().check_import(&document) {
                 Ok(()) => delivery.documents.push(document),

@@ -17,12 +17,14 @@ pub struct Summary {
     pub conflicts: u64,
     /// Records that were set aside.
     pub rejected: u64,
+    /// Updates that were dropped because their Url has been purged.
+    pub blocked: u64,
 }
 
 impl Summary {
     /// All updates.
     pub fn read(&self) -> u64 {
-        self.emitted + self.unchanged + self.conflicts + self.rejected
+        self.emitted + self.unchanged + self.conflicts + self.rejected + self.blocked
     }
 
     pub(crate) fn of(outcomes: &[Outcome]) -> Self {
@@ -32,6 +34,7 @@ impl Summary {
                 Outcome::Changed(_) => summary.emitted += 1,
                 Outcome::Unchanged => summary.unchanged += 1,
                 Outcome::Conflict => summary.conflicts += 1,
+                Outcome::Blocked => summary.blocked += 1,
             }
         }
         summary
@@ -44,16 +47,21 @@ impl AddAssign for Summary {
         self.unchanged += other.unchanged;
         self.conflicts += other.conflicts;
         self.rejected += other.rejected;
+        self.blocked += other.blocked;
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { emitted, unchanged, conflicts, rejected } = self;
+        let Self { emitted, unchanged, conflicts, rejected, blocked } = self;
         let read = self.read();
         write!(
             f,
             "read {read}, emitted {emitted}, unchanged {unchanged}, conflicts {conflicts}, rejected {rejected}"
-        )
+        )?;
+        if *blocked > 0 {
+            write!(f, ", blocked {blocked}")?;
+        }
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
 use crate::adapters::kafka::Kafka;
 use crate::adapters::service::DocumentService;
-use crate::codec::{Decoder, Format, TimeUnit};
+use crate::codec::{Decoder, Format, KeptField, TimeUnit};
 use crate::documents::Documents;
 use crate::error::{Error, Result};
 use crate::jobs::Scheduler;
@@ -37,7 +37,7 @@ pub struct ApiBuilder {
     token: Option<String>,
     hosts: Vec<String>,
     data: Option<PathBuf>,
-    time_unit: Option<TimeUnit>,
+    decoder: Decoder,
     stall_timeout: Option<Duration>,
 }
 
@@ -87,7 +87,17 @@ impl ApiBuilder {
 
     /// Converts RFC 3339 dates in updates to this unit.
     pub fn time_unit(self, unit: TimeUnit) -> Self {
-        Self { time_unit: Some(unit), ..self }
+        Self { decoder: self.decoder.time_unit(unit), ..self }
+    }
+
+    /// Whether to read an update's `Meta` and `Deleted`. By default they are ignored.
+    pub fn extended_fields(self, extended_fields: bool) -> Self {
+        Self { decoder: self.decoder.extended_fields(extended_fields), ..self }
+    }
+
+    /// Copies these keys of each update into its metadata.
+    pub fn keep_fields(self, fields: impl IntoIterator<Item = KeptField>) -> Self {
+        Self { decoder: self.decoder.keep_fields(fields), ..self }
     }
 
     /// `/healthz` fails once a step of the work has been stuck for this long, so that a supervisor
@@ -99,14 +109,11 @@ impl ApiBuilder {
     /// The API, to be cloned into each of the server's workers.
     pub fn build(mut self) -> Api {
         if let Some(DocumentService::Embedded { change_jobs, .. }) = &mut self.documents {
-            *change_jobs = self.change_jobs;
+            *change_jobs = self.change_jobs.or(self.scheduler.clone().map(ChangeJobs::without_updates));
         }
-        let mut decoder = Decoder::new(Format::Json);
+        let mut decoder = self.decoder.format(Format::Json);
         if let Some(service) = &self.documents {
             decoder = decoder.limits(service.documents().limits().clone());
-        }
-        if let Some(unit) = self.time_unit {
-            decoder = decoder.time_unit(unit);
         }
         Api(Arc::new(State {
             documents: self.documents,

@@ -9,8 +9,18 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("dashboard/", $name)))),*] };
 }
 
-const ASSETS: &[(&str, &str)] =
-    &files!["style.css", "app.js", "api.js", "dom.js", "charts.js", "overview.js", "jobs.js", "documents.js"];
+const ASSETS: &[(&str, &str)] = &files![
+    "style.css",
+    "app.js",
+    "api.js",
+    "dom.js",
+    "charts.js",
+    "overview.js",
+    "jobs.js",
+    "documents.js",
+    "browse.js",
+    "confirm.js"
+];
 
 /// The page's links are relative, so it must be reached with a slash at the end.
 pub(super) async fn page(request: HttpRequest) -> HttpResponse {

@@ -12,10 +12,11 @@ use super::api::State;
 use super::body::RequestBody;
 use super::documents::{reply, success};
 use super::problem::{Answer, Problem};
+use super::query::Query;
 use super::response::{self, Admitted, JSON_LINES, json_line};
 use crate::adapters::service::{ArrivalKind, Taken};
 use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Reader};
-use crate::documents::{Document, weight};
+use crate::documents::{Document, ImportOptions, weight};
 use crate::error::Error;
 
 const MAX_BYTES: usize = 64 << 20;
@@ -51,13 +52,13 @@ async fn read(
 }
 
 /// Takes every valid record of the body, and says what became of each, with its line.
-async fn take(state: Data<State>, body: RequestBody, decoder: Decoder) -> Answer<Vec<(u64, Answer<Taken>)>> {
+async fn take(
+    state: Data<State>,
+    body: RequestBody,
+    decoder: Decoder,
+    kind: ArrivalKind,
+) -> Answer<Vec<(u64, Answer<Taken>)>> {
     let service = state.documents()?;
-    let kind = if decoder.first_fetch_time == FirstFetchTime::Ignore {
-        ArrivalKind::Update
-    } else {
-        ArrivalKind::Import
-    };
     let mut reader = Reader::plain("the body".into(), Cursor::new(body.bytes.clone()), decoder);
     let (mut valid, mut valid_lines, mut answers) = (Vec::new(), Vec::new(), Vec::new());
     while let Some(record) = reader.next().map_err(|error| Problem::invalid(error.to_string()))? {
@@ -110,10 +111,11 @@ async fn take_all(
     request: &HttpRequest,
     payload: Payload,
     decoder: Decoder,
+    kind: ArrivalKind,
 ) -> Answer<Vec<(u64, Answer<Taken>)>> {
     state.documents()?;
     let body = read(state, request, payload, decoder.max_message()).await?;
-    actix_rt::spawn(take(state.clone(), body, decoder)).await.map_err(|_| Error::Stopping)?
+    actix_rt::spawn(take(state.clone(), body, decoder, kind)).await.map_err(|_| Error::Stopping)?
 }
 
 /// Fold many updates
@@ -121,6 +123,7 @@ async fn take_all(
 /// Each line of the answer is what `POST /v1/documents` would have given, or `{"line", "error"}`. A
 /// request that fails as a whole may have been folded in part, and is safe to repeat.
 #[utoipa::path(post, path = "/v1/documents/batch", operation_id = "put_documents",
+    params(("extended_fields" = Option<bool>, Query, description = "Read Meta and Deleted, whatever the daemon's setting")),
     request_body(description = "One update a line", content((String = JSON_LINES), (String = "text/plain"))),
     responses(
         (status = 200, description = "One answer a line", content_type = JSON_LINES),
@@ -128,7 +131,11 @@ async fn take_all(
     ),
 )]
 pub(super) async fn updates(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
-    let lines = take_all(&state, &request, payload, state.decoder.clone()).await?;
+    let mut decoder = state.decoder.clone();
+    if Query::lenient(request.query_string())?.one("extended_fields")? == Some(true) {
+        decoder = decoder.extended_fields(true);
+    }
+    let lines = take_all(&state, &request, payload, decoder, ArrivalKind::Update).await?;
     let status = HttpResponse::build(success(state.documents()?));
     let answers = stream::iter(lines).then(move |(line, taken)| answer_line(state.clone(), line, taken));
     Ok(response::lines(status, answers))
@@ -146,12 +153,32 @@ async fn answer_line(state: Data<State>, line: u64, taken: Answer<Taken>) -> Res
 ///
 /// FirstFetchTime counts, 0 included. The valid lines are taken even if others are refused.
 #[utoipa::path(post, path = "/v1/documents/import", operation_id = "import_documents",
+    params(
+        ("replace" = Option<bool>, Query, description = "A repair: each document becomes its Url's state, in a new generation"),
+        ("no_jobs" = Option<bool>, Query, description = "Queue no change jobs"),
+        ("job_priority" = Option<i32>, Query, description = "That of the change jobs"),
+    ),
     request_body(description = "One document a line", content((String = JSON_LINES), (String = "text/plain"))),
     responses((status = 200, description = "All are taken but those listed", body = Imported)),
 )]
 pub(super) async fn import_documents(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let decoder = state.decoder.clone().first_fetch_time(FirstFetchTime::Exact);
-    Ok(imported(take_all(&state, &request, payload, decoder).await?))
+    let kind = ArrivalKind::Import(import_options(request.query_string())?);
+    Ok(imported(take_all(&state, &request, payload, decoder, kind).await?))
+}
+
+fn import_options(query: &str) -> Answer<ImportOptions> {
+    let (query, mut options) = (Query::lenient(query)?, ImportOptions::default());
+    if query.one("replace")? == Some(true) {
+        options = options.replace();
+    }
+    if let Some(priority) = query.one("job_priority")? {
+        options = options.job_priority(priority);
+    }
+    if query.one("no_jobs")? == Some(true) {
+        options = options.no_jobs();
+    }
+    Ok(options)
 }
 
 /// Add exported jobs

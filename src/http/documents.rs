@@ -1,6 +1,7 @@
 //! The routes of single documents.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{Bytes, Data, Payload};
@@ -12,7 +13,7 @@ use super::api::State;
 use super::job_views::JobView;
 use super::problem::{Answer, Problem};
 use super::query::Query;
-use super::response::{self, Admitted, JSON, JSON_LINES};
+use super::response::{self, Admitted, JSON};
 use crate::adapters::service::{ArrivalKind, DocumentService, Taken};
 use crate::documents::Document;
 use crate::error::{Error, Result, excerpt};
@@ -33,6 +34,14 @@ pub(super) struct DocumentSchema {
     text: String,
     #[schema(format = "uint64")]
     first_fetch_time: u64,
+    /// From the update with the greatest FetchTime. This and the rest are left out where they are not set.
+    meta: Option<BTreeMap<String, String>>,
+    /// The page was gone at FetchTime.
+    deleted: Option<bool>,
+    /// Rises with each repair, purge and unblocking.
+    generation: Option<u64>,
+    /// The page has been purged, and its updates are dropped.
+    blocked: Option<bool>,
 }
 
 /// One fetch of a page. Keys may also be in another letter case or in snake_case, and times quoted.
@@ -47,6 +56,10 @@ pub(super) struct UpdateSchema {
     #[schema(format = "uint64")]
     fetch_time: u64,
     text: Option<String>,
+    /// Read only with the setting `extended-fields`.
+    meta: Option<BTreeMap<String, String>>,
+    /// Read only with the setting `extended-fields`.
+    deleted: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -106,6 +119,19 @@ fn unknown(url: &str) -> Problem {
     Problem::not_found(format!("there is no document for {}", excerpt(url)))
 }
 
+/// The document, if there is one that is not deleted.
+fn live(url: &str, document: Option<Document>) -> Answer<Document> {
+    let gone = |how: String| Err(Problem::new(StatusCode::GONE, format!("{} {how}", excerpt(url))));
+    match document {
+        None => Err(unknown(url)),
+        Some(document) if document.is_blocked() => gone("has been purged, and is blocked".into()),
+        Some(document) if document.is_deleted() => {
+            gone(format!("is deleted as of FetchTime {}", document.fetch_time()))
+        }
+        Some(document) => Ok(document),
+    }
+}
+
 fn url_of(request: &HttpRequest) -> Answer<String> {
     let url = Query::parse(request.query_string(), &["url"])?.one("url")?;
     url.filter(|url: &String| !url.is_empty()).ok_or_else(|| Problem::invalid("give ?url=, percent-encoded"))
@@ -135,6 +161,8 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
 }
 
 /// Look up a document
+///
+/// A deleted or purged one answers 410.
 #[utoipa::path(get, path = "/v1/documents", operation_id = "get_document",
     params(("url" = String, Query, min_length = 1)),
     responses(
@@ -146,7 +174,7 @@ pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
     let url = url_of(&request)?;
     let other_owner = Cell::new(None);
     let load = async || match find(&state, &url).await? {
-        Found::Here(document) => Ok(response::json(&document.ok_or_else(|| unknown(&url))?)?),
+        Found::Here(document) => Ok(response::json(&live(&url, document)?)?),
         Found::Elsewhere(owner) => {
             other_owner.set(Some(owner));
             Ok(Bytes::new())
@@ -181,12 +209,4 @@ pub(super) async fn job(state: Data<State>, request: HttpRequest) -> Answer {
         .await?
         .ok_or_else(|| Problem::not_found(format!("there is no job for {}", excerpt(&url))))?;
     Ok(HttpResponse::Ok().json(JobView::from(job)))
-}
-
-/// Export every document
-#[utoipa::path(get, path = "/v1/documents/export", operation_id = "export_documents", responses(
-    (status = 200, description = "One document a line", content_type = JSON_LINES),
-))]
-pub(super) async fn export(state: Data<State>) -> Answer {
-    state.document_answers.export(state.documents()?.export()?)
 }

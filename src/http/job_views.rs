@@ -45,13 +45,20 @@ pub(crate) struct JobView {
     pub successor: Option<Id>,
     pub idempotency_key: Option<String>,
     pub labels: BTreeMap<String, String>,
+    /// For a change job, its document's generation. It orders the jobs of a key ahead of `version`.
+    #[serde(default)]
+    #[schema(format = "uint64")]
+    pub generation: u64,
+    /// Whether a purge of its page has removed its payload, result and error.
+    #[serde(default)]
+    pub purged: bool,
 }
 
 impl From<Job> for JobView {
     fn from(job: Job) -> Self {
         let version = job.key.is_some().then_some(job.version);
         let Job { id, status, error, attempts, priority, key, successor, idempotency_key, labels, .. } = job;
-        let Job { created_at, run_at, started_at, finished_at, timeout_ms, .. } = job;
+        let Job { created_at, run_at, started_at, finished_at, timeout_ms, generation, purged, .. } = job;
         Self {
             id,
             status,
@@ -68,6 +75,8 @@ impl From<Job> for JobView {
             successor,
             idempotency_key,
             labels,
+            generation,
+            purged,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use actix_web::http::header;
+use actix_web::http::{StatusCode, header};
 use actix_web::web::{Bytes, Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use futures::TryStreamExt;
@@ -41,6 +41,16 @@ fn found<T>(id: Id, value: Option<T>) -> Answer<T> {
     value.ok_or_else(|| Problem::not_found(format!("there is no job {id}; it may have expired")))
 }
 
+fn check_not_purged(job: &Job) -> Answer<()> {
+    if job.purged {
+        return Err(Problem::new(
+            StatusCode::GONE,
+            "the job's page has been purged, and its contents with it",
+        ));
+    }
+    Ok(())
+}
+
 /// The job, once it has ended or `?wait=` has passed.
 async fn awaited(state: &State, request: &HttpRequest) -> Answer<Job> {
     let (scheduler, id) = (state.scheduler()?, id_of(request)?);
@@ -54,7 +64,7 @@ async fn awaited(state: &State, request: &HttpRequest) -> Answer<Job> {
     found(id, scheduler.job(id).await?)
 }
 
-async fn submitted(state: &State, request: &HttpRequest, Accepted { id, added }: Accepted) -> Answer {
+async fn submitted(state: &State, request: &HttpRequest, Accepted { id, added, .. }: Accepted) -> Answer {
     let status = if added { JobState::Queued } else { found(id, state.scheduler()?.job(id).await?)?.status };
     let prefix = request.path().rsplit_once("/v1/jobs").map_or("", |(prefix, _)| prefix);
     Ok(HttpResponse::Accepted()
@@ -157,7 +167,7 @@ pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
 
 /// Get a job's result
 ///
-/// A job that failed or was cancelled answers 409.
+/// A job that failed or was cancelled answers 409, and one whose page was purged 410.
 #[utoipa::path(get, path = "/v1/jobs/{id}/result", operation_id = "get_result",
     params(("id" = uuid::Uuid, Path), ("wait" = Option<f64>, Query, minimum = 0, description = "As for the job itself")),
     responses(
@@ -170,6 +180,7 @@ pub(super) async fn result(state: Data<State>, request: HttpRequest) -> Answer {
     if !job.status.is_finished() {
         return Ok(HttpResponse::Accepted().json(JobView::from(job)));
     }
+    check_not_purged(&job)?;
     let load = async || match found(job.id, state.scheduler()?.status(job.id).await?)? {
         Status::Succeeded(result) => Ok(result),
         Status::Failed(error) => Err(Error::Conflict(format!("the job failed: {error}")).into()),
@@ -184,7 +195,11 @@ pub(super) async fn result(state: Data<State>, request: HttpRequest) -> Answer {
 )]
 pub(super) async fn payload(state: Data<State>, request: HttpRequest) -> Answer {
     let (scheduler, id) = (state.scheduler()?, id_of(&request)?);
-    octets(&state, async || Ok(found(id, scheduler.record(id).await?)?.payload)).await
+    let load = async || {
+        let record = found(id, scheduler.record(id).await?)?;
+        check_not_purged(&record.job).map(|()| record.payload)
+    };
+    octets(&state, load).await
 }
 
 /// Cancel a job
@@ -203,7 +218,12 @@ pub(super) async fn cancel(state: Data<State>, request: HttpRequest) -> Answer {
 pub(super) async fn retry(state: Data<State>, request: HttpRequest) -> Answer {
     let (scheduler, id) = (state.scheduler()?, id_of(&request)?);
     state.accepting()?;
-    submitted(&state, &request, Accepted { id: found(id, scheduler.retry(id).await?)?, added: true }).await
+    submitted(
+        &state,
+        &request,
+        Accepted { id: found(id, scheduler.retry(id).await?)?, added: true, stale: None },
+    )
+    .await
 }
 
 /// Export every job, with its payload and result
@@ -211,7 +231,7 @@ pub(super) async fn retry(state: Data<State>, request: HttpRequest) -> Answer {
     responses((status = 200, description = "One job a line", content_type = JSON_LINES)),
 )]
 pub(super) async fn export(state: Data<State>) -> Answer {
-    state.job_answers.export(state.scheduler()?.export().map_ok(ExportedJob::from))
+    state.job_answers.export(state.scheduler()?.export().map_ok(ExportedJob::from)).await
 }
 
 /// Start no more jobs

@@ -49,10 +49,15 @@ impl Snapshot {
 
     fn documents(
         &mut self,
-        &DocumentStats { emitted, unchanged, conflicts, rejected, live_actors }: &DocumentStats,
+        &DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors }: &DocumentStats,
     ) {
-        let outcomes =
-            [("emitted", emitted), ("unchanged", unchanged), ("conflict", conflicts), ("rejected", rejected)];
+        let outcomes = [
+            ("emitted", emitted),
+            ("unchanged", unchanged),
+            ("conflict", conflicts),
+            ("rejected", rejected),
+            ("blocked", blocked),
+        ];
         self.add_by("updates_total", "Updates by outcome", "outcome", &outcomes);
         self.add("live_actors", "Document actors in memory", live_actors as f64);
     }
@@ -73,6 +78,11 @@ impl Snapshot {
             jobs.oldest_queued_seconds.unwrap_or(0.0),
         );
         self.add("job_attempts_total", "Attempts that this node has finished", jobs.processed as f64);
+        self.add(
+            "stale_change_jobs_total",
+            "Change jobs dropped as older than their key's version",
+            jobs.stale_changes as f64,
+        );
         self.add("workers", "Worker threads of this node", jobs.threads as f64);
         self.add("busy_workers", "Workers inside the processor", jobs.busy as f64);
         self.add("scheduler_paused", "1 while paused", jobs.paused.into());

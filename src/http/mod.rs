@@ -23,6 +23,7 @@ mod job_views;
 mod jobs;
 mod metrics;
 mod operations;
+mod pages;
 mod problem;
 mod query;
 mod response;
@@ -31,5 +32,7 @@ mod waiting;
 
 pub use api::{Api, ApiBuilder};
 pub(crate) use job_views::{JobList, JobView, Submitted};
+#[cfg(feature = "cli")]
+pub(crate) use pages::{PagesAnswer, PagesRequest};
 #[cfg(feature = "cli")]
 pub(crate) use waiting::{ClientSocket, descriptor_limit};

@@ -38,6 +38,8 @@ pub(super) struct DocumentStats {
     pub unchanged: u64,
     pub conflicts: u64,
     pub rejected: u64,
+    /// Updates that were dropped because their Url has been purged.
+    pub blocked: u64,
     pub live_actors: usize,
 }
 
@@ -56,6 +58,8 @@ pub(super) struct JobStats {
     pub processed: u64,
     /// Why the processor is unavailable.
     pub unavailable: Option<String>,
+    /// Change jobs that this node has dropped as older than their key's version.
+    pub stale_changes: u64,
     max_payload_bytes: usize,
 }
 
@@ -119,8 +123,8 @@ impl State {
 }
 
 fn document_stats(documents: &Documents) -> DocumentStats {
-    let Summary { emitted, unchanged, conflicts, rejected } = documents.summary();
-    DocumentStats { emitted, unchanged, conflicts, rejected, live_actors: documents.live_actors() }
+    let Summary { emitted, unchanged, conflicts, rejected, blocked } = documents.summary();
+    DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors: documents.live_actors() }
 }
 
 fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
@@ -136,6 +140,7 @@ fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
         busy,
         processed,
         unavailable,
+        stale_changes,
     } = stats;
     let oldest_queued_seconds = oldest_queued.map(|age| age.as_secs_f64());
     JobStats {
@@ -150,6 +155,7 @@ fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
         busy,
         processed,
         unavailable,
+        stale_changes,
         max_payload_bytes,
     }
 }

@@ -11,19 +11,27 @@ pub(super) struct Query(Vec<(String, String)>);
 
 impl Query {
     pub fn parse(text: &str, known: &[&str]) -> Answer<Self> {
+        let query = Self::lenient(text)?;
+        if let Some((name, _)) = query.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            return Err(Problem::invalid(match known {
+                [] => format!("this route takes no parameters, and was given {}", excerpt(name)),
+                _ => format!(
+                    "the parameter {} is none of {}; an & inside a value is written %26",
+                    excerpt(name),
+                    known.join(", ")
+                ),
+            }));
+        }
+        Ok(query)
+    }
+
+    /// For a route that was released without parameters, and so has to go on ignoring unknown ones.
+    pub fn lenient(text: &str) -> Answer<Self> {
         // The parser would replace what is not UTF-8, and so look up another Url than was meant.
         if percent_encoding::percent_decode_str(text).decode_utf8().is_err() {
             return Err(Problem::invalid(format!("the query {} is not UTF-8", excerpt(text))));
         }
-        let pairs: Vec<(String, String)> = form_urlencoded::parse(text.as_bytes()).into_owned().collect();
-        if let Some((name, _)) = pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) {
-            return Err(Problem::invalid(format!(
-                "the parameter {} is none of {}; an & inside a value is written %26",
-                excerpt(name),
-                known.join(", ")
-            )));
-        }
-        Ok(Self(pairs))
+        Ok(Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect()))
     }
 
     pub fn all<T: FromStr<Err: Display>>(&self, name: &str) -> Answer<Vec<T>> {

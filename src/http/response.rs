@@ -74,10 +74,16 @@ impl Outbox {
         Ok(Admitted { bytes, _room: Some(room) })
     }
 
-    /// `records` as JSON Lines.
-    pub fn export<T: Serialize>(&self, records: impl Stream<Item = Result<T>> + 'static) -> Answer {
+    /// `records` as JSON Lines. The first is read before the answer begins, while a failure can still be explained.
+    pub async fn export<T: Serialize + 'static>(
+        &self,
+        records: impl Stream<Item = Result<T>> + 'static,
+    ) -> Answer {
         let busy = |_| Error::Overloaded(format!("{EXPORTS_AT_ONCE} exports are under way already"));
         let place = self.exports.clone().try_acquire_owned().map_err(busy)?;
+        let mut rest = Box::pin(records.fuse());
+        let first = rest.next().await.transpose()?;
+        let records = stream::iter(first.map(Ok)).chain(rest);
         let to_line = move |record: Result<T>| {
             let _held = &place;
             Ok(Admitted::small(json_line(&record?)?))

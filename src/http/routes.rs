@@ -12,12 +12,13 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 
 use super::api::Api;
 use super::problem::{Answer, PROBLEM_JSON, Problem};
-use super::{assets, batch, documents, guard, jobs, metrics, operations};
+use super::{assets, batch, documents, guard, jobs, metrics, operations, pages};
 
 #[derive(OpenApi)]
 #[openapi(
     paths(
-        documents::put, documents::get, documents::job, documents::export, batch::updates, batch::import_documents,
+        documents::put, documents::get, documents::job, batch::updates, batch::import_documents,
+        pages::list, pages::export, pages::purge, pages::unblock, pages::reprocess,
         jobs::submit, jobs::list, jobs::get, jobs::result, jobs::payload, jobs::cancel, jobs::retry, jobs::export,
         batch::import_jobs, jobs::pause, jobs::resume,
         operations::stats, operations::rejects, operations::healthz, operations::readyz, metrics::metrics,
@@ -92,7 +93,12 @@ impl Api {
             both("/v1/documents", web::to(documents::get), web::to(documents::put)),
             post("/v1/documents/batch", web::to(batch::updates)),
             get("/v1/documents/job", web::to(documents::job)),
-            get("/v1/documents/export", web::to(documents::export)),
+            get("/v1/documents/export", web::to(pages::export)),
+            get("/v1/documents/list", web::to(pages::list)),
+            post("/v1/documents/purge", web::to(pages::purge)),
+            post("/v1/documents/unblock", web::to(pages::unblock)),
+            post("/v1/documents/reprocess", web::to(pages::reprocess)),
+            post("/v1/peers", web::to(pages::peers)),
             post("/v1/documents/import", web::to(batch::import_documents)),
             get("/v1/stats", web::to(operations::stats)),
             get("/v1/rejects", web::to(operations::rejects)),

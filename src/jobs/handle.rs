@@ -1,6 +1,7 @@
 //! The typed handle in front of the scheduler.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use actix::Addr;
@@ -39,6 +40,7 @@ struct RunningScheduler {
     permits: Arc<Semaphore>,
     limits: SchedulerLimits,
     watchdog: Watchdog,
+    stale_changes: AtomicU64,
 }
 
 pub(super) struct SchedulerLimits {
@@ -76,6 +78,7 @@ impl Scheduler {
             permits,
             limits,
             watchdog: Watchdog::default(),
+            stale_changes: AtomicU64::new(0),
         }))
     }
 
@@ -131,8 +134,21 @@ impl Scheduler {
         if !job.status.is_finished() {
             return Err(Error::Conflict(format!("job {id} is still {}", job.status)));
         }
-        let Job { priority, timeout_ms, labels, key, version, revision, fingerprint, .. } = job;
-        let job = Job { priority, timeout_ms, labels, key, version, revision, fingerprint, ..Job::default() };
+        if job.purged {
+            return Err(Error::Conflict(format!("job {id} has lost its payload to a purge")));
+        }
+        let Job { priority, timeout_ms, labels, key, version, revision, fingerprint, generation, .. } = job;
+        let job = Job {
+            priority,
+            timeout_ms,
+            labels,
+            key,
+            version,
+            revision,
+            fingerprint,
+            generation,
+            ..Job::default()
+        };
         let repeat = NewJob { job, intent: Intent::Repeat(id), ..NewJob::new(payload) };
         Ok(Some(self.submit_unchecked(repeat).await?.id))
     }
@@ -141,14 +157,15 @@ impl Scheduler {
     /// the `cursor` for the one after it.
     ///
     /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key` and
-    /// `label.NAME`. `status =` and `label.NAME =` have indexes.
+    /// `label.NAME`. `status =` and `label.NAME =` have indexes, and on sled `key =` has.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
         self.backend().page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
     }
 
     /// Counts of jobs and workers.
     pub async fn stats(&self) -> Result<Stats> {
-        self.0.actor.send(GetStats).await?
+        let stats = self.0.actor.send(GetStats).await??;
+        Ok(Stats { stale_changes: self.0.stale_changes.load(Relaxed), ..stats })
     }
 
     /// Starts no more jobs until [`resume`](Self::resume). Those that are running finish.
@@ -217,6 +234,20 @@ impl Scheduler {
     /// How many more jobs the backlog takes.
     pub(crate) async fn room(&self) -> Result<u64> {
         Ok(self.0.limits.queued.saturating_sub(self.backend().stats().await?.queued))
+    }
+
+    /// How many more jobs the first half of the backlog takes. The other half is kept for live work.
+    pub(crate) async fn spare_room(&self) -> Result<u64> {
+        Ok(self.room().await?.saturating_sub(self.0.limits.queued / 2))
+    }
+
+    /// For each key, cancels and empties its jobs of the generations below the one that it comes with.
+    pub(crate) async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()> {
+        self.backend().purge(keys).await
+    }
+
+    pub(crate) fn count_stale_change(&self) {
+        self.0.stale_changes.fetch_add(1, Relaxed);
     }
 
     /// Fails if the backlog is full.

@@ -1,14 +1,16 @@
 //! A document, and what an update did to it.
 
+use std::collections::BTreeMap;
+
 use bytestring::ByteString;
 use serde::Serialize;
 
-use super::Digest;
+use super::{Action, Digest, ImportOptions, JobChoice, Meta};
 
 /// An update of a web page on input, and the page's whole state on output.
 ///
 /// Clones share the text. It serializes with the keys `Url`, `PubDate`, `FetchTime`, `Text` and
-/// `FirstFetchTime`.
+/// `FirstFetchTime`, and with `Meta`, `Deleted`, `Generation` and `Blocked` where they are set.
 ///
 /// ```
 /// let update = docfold::Document::new("https://example.com/", 20, "Hello").with_pub_date(2);
@@ -22,13 +24,59 @@ pub struct Document {
     pub(crate) fetch_time: u64,
     pub(crate) text: ByteString,
     pub(crate) first_fetch_time: u64,
+    #[serde(skip_serializing_if = "Meta::is_empty")]
+    pub(crate) meta: Meta,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) deleted: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) generation: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) blocked: bool,
+    /// What the fold is to do with it. An output has the default.
+    #[serde(skip)]
+    pub(crate) handling: ImportOptions,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Document {
     /// The version of `url` that was fetched at `fetch_time`, with a publication date of 0.
     pub fn new(url: impl Into<String>, fetch_time: u64, text: impl Into<String>) -> Self {
-        let (url, text) = (url.into().into(), text.into().into());
-        Self { url, pub_date: 0, fetch_time, text, first_fetch_time: fetch_time }
+        Self::of(url.into().into(), fetch_time, text.into().into())
+    }
+
+    /// The version of `url` that says the page was gone at `fetch_time`, as a 404 does.
+    pub fn deletion(url: impl Into<String>, fetch_time: u64) -> Self {
+        Self { deleted: true, ..Self::new(url, fetch_time, "") }
+    }
+
+    pub(crate) fn of(url: ByteString, fetch_time: u64, text: ByteString) -> Self {
+        Self {
+            url,
+            pub_date: 0,
+            fetch_time,
+            text,
+            first_fetch_time: fetch_time,
+            meta: Meta::default(),
+            deleted: false,
+            generation: 0,
+            blocked: false,
+            handling: ImportOptions::default(),
+        }
+    }
+
+    /// Asks the fold to purge or to unblock `url`.
+    pub(crate) fn command(url: &str, action: Action) -> Self {
+        Self { handling: ImportOptions { action, job: JobChoice::Usual }, ..Self::deletion(url, 0) }
+    }
+
+    /// Adds to what is known of this version beside its text, such as its title.
+    #[must_use]
+    pub fn with_meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.meta.insert(name.into(), value.into());
+        self
     }
 
     /// Sets the publication time that the page claims.
@@ -68,14 +116,61 @@ impl Document {
         self.first_fetch_time
     }
 
-    /// This document as one fetch: a fold ignores the first fetch time that an update claims.
-    pub(crate) fn into_update(self) -> Self {
-        Self { first_fetch_time: self.fetch_time, ..self }
+    /// On output, the metadata of the version with the greatest fetch time.
+    pub fn meta(&self) -> &BTreeMap<String, String> {
+        self.meta.entries()
     }
 
-    /// Bytes of Url and text.
+    /// Whether the page was gone at its fetch time. Its text is then empty.
+    pub fn is_deleted(&self) -> bool {
+        self.deleted
+    }
+
+    /// Rises each time that an operator overrules the fold, by a repair, a purge or an unblocking.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Whether the page has been purged, so that its updates are dropped.
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    /// This document as one fetch: a fold ignores what only a whole state can say.
+    pub(crate) fn into_update(self) -> Self {
+        Self { first_fetch_time: self.fetch_time, generation: 0, blocked: false, ..self }.normalised()
+    }
+
+    /// Without what its flags rule out. A blocked page keeps only its fetch time, and a deleted one has
+    /// no text. Dates come from live versions, and a deleted page has had none if its two times are equal.
+    pub(crate) fn normalised(mut self) -> Self {
+        if self.blocked {
+            self.deleted = true;
+            self.meta = Meta::default();
+            self.first_fetch_time = self.fetch_time;
+        }
+        if self.deleted {
+            self.text = ByteString::new();
+            if self.first_fetch_time == self.fetch_time {
+                self.pub_date = 0;
+            }
+        }
+        self
+    }
+
+    /// This document, to be imported with `options`.
+    pub(crate) fn into_import(self, options: ImportOptions) -> Self {
+        Self { handling: options, ..self.normalised() }
+    }
+
+    /// Whether folding it may start a generation. Its effect then depends on its place among the updates.
+    pub(crate) fn overrules(&self) -> bool {
+        self.handling.action != Action::Merge || self.generation > 0 || self.blocked
+    }
+
+    /// About the memory of its Url, text and metadata.
     pub(crate) fn size(&self) -> usize {
-        self.url.len() + self.text.len()
+        self.url.len() + self.text.len() + self.meta.memory_bytes()
     }
 }
 
@@ -85,22 +180,34 @@ impl Document {
 pub enum Change {
     /// The Url's first output.
     New,
-    /// A newer version has another text.
+    /// A newer version has another text, or revives a deleted page.
     Text,
     /// An older version arrived late: `PubDate` and `FirstFetchTime` are corrected.
     Dates,
     /// A newer version has the same text: only `FetchTime` moved.
     Refetch,
+    /// A newer version has the same text, and other metadata.
+    Meta,
+    /// A newer version says that the page is gone, or the page has been purged.
+    Deleted,
+    /// A repair has set the Url's state.
+    Replaced,
+    /// The block of a purged page has been lifted. The page is still deleted.
+    Unblocked,
 }
 
 impl Change {
-    /// `new`, `text`, `dates` or `refetch`.
+    /// The name in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::New => "new",
             Self::Text => "text",
             Self::Dates => "dates",
             Self::Refetch => "refetch",
+            Self::Meta => "meta",
+            Self::Deleted => "deleted",
+            Self::Replaced => "replaced",
+            Self::Unblocked => "unblocked",
         }
     }
 }
@@ -114,6 +221,7 @@ pub struct Output {
     /// What changed.
     pub change: Change,
     pub(crate) digest: Digest,
+    pub(crate) job: JobChoice,
 }
 
 impl Output {
@@ -133,6 +241,8 @@ pub enum Outcome {
     Unchanged,
     /// It repeated the first or the latest fetch time with other content. The first arrival stays.
     Conflict,
+    /// Its Url has been purged, so it was dropped.
+    Blocked,
 }
 
 impl Outcome {
@@ -140,7 +250,7 @@ impl Outcome {
     pub fn output(&self) -> Option<&Output> {
         match self {
             Self::Changed(output) => Some(output),
-            Self::Unchanged | Self::Conflict => None,
+            Self::Unchanged | Self::Conflict | Self::Blocked => None,
         }
     }
 }

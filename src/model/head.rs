@@ -1,8 +1,10 @@
 //! A Url's state without its text.
 
+use std::cmp::Reverse;
+
 use bytestring::ByteString;
 
-use super::Document;
+use super::{Document, Meta};
 
 /// A BLAKE3 hash. It stands in for the bytes, so it has to resist collisions made on purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -31,6 +33,11 @@ pub(crate) struct Head {
     pub first_text: Option<u32>,
     /// The date that the latest version claimed. Imported state lacks it too.
     pub latest_pub_date: Option<u64>,
+    /// The digest of the metadata, if there is any.
+    pub meta: Option<Digest>,
+    pub deleted: bool,
+    pub generation: u64,
+    pub blocked: bool,
 }
 
 impl Head {
@@ -49,11 +56,26 @@ impl Head {
             digest,
             first_text: one_version.then(|| digest.short()),
             latest_pub_date: one_version.then_some(document.pub_date),
+            meta: document.meta.digest(),
+            deleted: document.deleted,
+            generation: document.generation,
+            blocked: document.blocked,
         }
     }
 
-    pub fn document(&self, url: ByteString, text: ByteString) -> Document {
-        let Self { pub_date, fetch_time, first_fetch_time, .. } = *self;
-        Document { url, pub_date, fetch_time, text, first_fetch_time }
+    /// The fetch time of the oldest live version, if there has been one.
+    pub fn first_live_time(&self) -> Option<u64> {
+        (!self.deleted || self.first_fetch_time < self.fetch_time).then_some(self.first_fetch_time)
+    }
+
+    /// Each state of a Url ranks above the one before it.
+    pub fn rank(&self) -> (u64, u64, Reverse<u64>) {
+        (self.generation, self.fetch_time, Reverse(self.first_fetch_time))
+    }
+
+    pub fn document(&self, url: ByteString, text: ByteString, meta: Meta) -> Document {
+        let Self { pub_date, fetch_time, first_fetch_time, deleted, generation, blocked, .. } = *self;
+        let version = Document::of(url, fetch_time, text);
+        Document { pub_date, first_fetch_time, meta, deleted, generation, blocked, ..version }
     }
 }

@@ -143,9 +143,17 @@ pub struct Job {
     pub(crate) fingerprint: Option<Digest>,
     /// The attempts that ended in a transient failure of its own.
     pub(crate) faults: u32,
+    /// For a change job, its document's generation. It orders the jobs of a key ahead of `version`.
+    pub generation: u64,
+    /// Whether a purge of its page has removed its payload, result and error.
+    pub purged: bool,
 }
 
 impl Job {
+    pub(crate) fn key_version(&self) -> KeyVersion {
+        (self.generation, self.version, self.revision)
+    }
+
     /// The attempts in which the processor failed on it, or was unavailable for it.
     pub(crate) fn setbacks(&self) -> u32 {
         self.faults.saturating_add(self.deferrals)
@@ -197,6 +205,9 @@ impl Searchable for JobRecord {
     }
 }
 
+/// Orders the jobs of a key: by generation, then by version, and then by revision.
+pub(crate) type KeyVersion = (u64, u64, u64);
+
 /// What is known of a key: its highest version, and its newest job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct KeyState {
@@ -204,10 +215,22 @@ pub(crate) struct KeyState {
     pub version: (u64, u64),
     pub fingerprint: Option<Digest>,
     pub latest: Id,
+    pub generation: u64,
 }
 
 impl KeyState {
     pub fn of(job: &Job) -> Self {
-        Self { version: (job.version, job.revision), fingerprint: job.fingerprint, latest: job.id }
+        let Job { version, revision, fingerprint, generation, .. } = *job;
+        Self { version: (version, revision), fingerprint, latest: job.id, generation }
+    }
+
+    pub fn highest(&self) -> KeyVersion {
+        (self.generation, self.version.0, self.version.1)
+    }
+
+    /// This state, with a highest version of at least `other`.
+    pub fn raised_to(self, other: KeyVersion) -> Self {
+        let (generation, version, revision) = self.highest().max(other);
+        Self { generation, version: (version, revision), ..self }
     }
 }

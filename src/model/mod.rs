@@ -1,17 +1,25 @@
 //! Plain types, with no actix, tokio or sled.
 
 mod document;
+mod handling;
 mod head;
 mod job;
 mod limits;
+mod listing;
+mod meta;
 mod new_job;
 mod search;
 
 pub use document::{Change, Document, Found, Outcome, Output};
+pub use handling::ImportOptions;
+pub(crate) use handling::{Action, JobChoice};
 pub(crate) use head::{Digest, Head};
-pub(crate) use job::KeyState;
 pub use job::{Id, Job, JobRecord, JobState, Status};
+pub(crate) use job::{KeyState, KeyVersion};
 pub use limits::Limits;
+pub(crate) use listing::{Listed, MAX_LISTING, Scan};
+pub use listing::{Listing, UrlRange};
+pub(crate) use meta::Meta;
 pub use new_job::{Accepted, NewJob};
-pub(crate) use new_job::{Intent, milliseconds};
+pub(crate) use new_job::{Intent, Staleness, milliseconds};
 pub use search::{Field, FieldValue, Filter, FindOperator, Searchable};

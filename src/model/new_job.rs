@@ -33,6 +33,8 @@ pub struct NewJob {
     pub(crate) intent: Intent,
     /// Whether a full backlog refuses it. One of a batch that has been let in as a whole is not.
     pub(crate) limited: bool,
+    /// Whether it takes the priority of a waiting job that it replaces, if that is higher.
+    pub(crate) inherits_priority: bool,
 }
 
 /// How a job with a key relates to that key's other jobs.
@@ -44,6 +46,8 @@ pub(crate) enum Intent {
     Confirm,
     /// It is added if the job that it repeats is still the key's newest.
     Repeat(Id),
+    /// It is added unless the key's newest job has a higher version, or is waiting to do the same.
+    Reprocess,
 }
 
 impl NewJob {
@@ -55,6 +59,7 @@ impl NewJob {
             delay_ms: 0,
             intent: Intent::Version,
             limited: true,
+            inherits_priority: false,
         }
     }
 
@@ -145,4 +150,13 @@ pub struct Accepted {
     pub id: Id,
     /// `false` for a repeated idempotency key, and for a version no newer than its key's highest.
     pub added: bool,
+    /// Set if it was not added because its key has had a higher version.
+    pub(crate) stale: Option<Staleness>,
+}
+
+/// How a job that was too old compares with its key's newest, by their fingerprints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Staleness {
+    SameContent,
+    OtherContent,
 }

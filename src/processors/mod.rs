@@ -6,5 +6,3 @@ mod process_tree;
 
 pub use command::CommandProcessor;
 pub use http::HttpProcessor;
-#[cfg(feature = "cli")]
-pub(crate) use http::{client_for, describe};

@@ -7,7 +7,7 @@ use super::lsm::intact_records;
 use super::sled::segment;
 use super::{DocumentStore, Index, JobStore};
 use crate::error::Result;
-use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState};
+use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState, Scan, UrlRange};
 
 fn long_url() -> String {
     "u".repeat(1100)
@@ -20,8 +20,9 @@ fn noise() -> String {
 /// A document store with every kind of record in it.
 fn documents() -> Result<DocumentStore> {
     let store = DocumentStore::in_memory();
-    for document in [Document::new("u", 1, "text"), Document::new(long_url(), 1, noise())] {
-        store.put(document.url(), Head::of(&document), &document.text)?;
+    for document in [Document::new("u", 1, "text").with_meta("a", "b"), Document::new(long_url(), 1, noise())]
+    {
+        store.put(document.url(), Head::of(&document), &document.text, &document.meta)?;
     }
     Ok(store)
 }
@@ -78,7 +79,7 @@ pub(crate) fn check(bytes: &[u8]) {
             assert_eq!(document.fetch_time(), head.fetch_time);
         }
     }
-    let _ = documents.page("");
+    let _ = documents.list(&Scan::export(UrlRange::default()), |_| true);
 }
 
 pub(crate) fn samples() -> Vec<Vec<u8>> {

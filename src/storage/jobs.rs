@@ -10,6 +10,7 @@
 //! | `d` time id | index of the jobs that are held back |
 //! | `x` time id | index of the finished jobs |
 //! | `l` hash id | index by label |
+//! | `u` hash id | index by key, from format 2 on |
 //! | `i` hash | the id for an idempotency key |
 //! | `k` hash | the state of a key |
 //! | `m` | counts and the other totals |
@@ -28,6 +29,9 @@ use super::record::{self, damaged};
 use super::sled::body::{Body, remove_prefix};
 use crate::error::Result;
 use crate::model::{Digest, Id, Job, JobRecord, JobState, KeyState};
+
+/// The newest format of a jobs directory.
+pub(crate) const JOBS_FORMAT: u32 = 2;
 
 /// Three of these make one entry, which must stay near the size of a chunk.
 const INLINE: usize = 1400;
@@ -51,6 +55,8 @@ pub(crate) struct Totals {
     pub counts: [u64; JobState::ALL.len()],
     pub last_rank: u64,
     pub paused: bool,
+    /// Whether every job is in the index by key, which format 1 lacks.
+    keys_are_indexed: bool,
 }
 
 /// Where to look for jobs, newest first.
@@ -58,6 +64,7 @@ pub(crate) enum Index<'a> {
     All,
     Status(JobState),
     Label(&'a str, &'a str),
+    Key(&'a str),
 }
 
 /// Jobs and their indexes. The changes between two calls of [`boundary`](Self::boundary) are atomic.
@@ -84,13 +91,34 @@ impl JobStore {
     pub fn open(kv: Arc<dyn Kv>) -> Result<Self> {
         let journal = Journal::open(kv)?;
         let totals = match journal.get(TOTALS)? {
-            Some(bytes) => record::decode(&bytes)?,
-            None => Totals::default(),
+            Some(bytes) => record::decode_grown(bytes.to_vec())?,
+            None => Totals { keys_are_indexed: true, ..Totals::default() },
         };
         let mut store = Self::with(journal, totals);
         store.obsolete = store.ids(b"o", usize::MAX)?.into_iter().map(|id| (id, None)).collect();
+        if !totals.keys_are_indexed {
+            store.index_keys_of_format_1()?;
+        }
         store.flush()?;
         Ok(store)
+    }
+
+    /// It is safe to repeat, so a kill on the way does no harm.
+    fn index_keys_of_format_1(&mut self) -> Result<()> {
+        const STEP: usize = 1024;
+        let mut ids = self.newest(&Index::All, None, STEP)?;
+        while let Some(&last) = ids.last() {
+            for id in ids {
+                // A damaged job is reported when it is asked for, and must not stop a salvage.
+                if let Ok(Some(Job { key: Some(name), .. })) = self.job(id) {
+                    self.journal.set([&key_prefix(&name)[..], id.as_bytes()].concat(), Some(Bytes::new()));
+                }
+            }
+            self.boundary()?;
+            ids = self.newest(&Index::All, Some(last), STEP)?;
+        }
+        self.totals.keys_are_indexed = true;
+        Ok(())
     }
 
     /// Puts what has been flushed on stable storage, from any thread.
@@ -174,6 +202,12 @@ impl JobStore {
         self.set(key(b'j', id), &entry)
     }
 
+    /// Stores `new` in place of the job `old`, with no payload and no result.
+    pub fn empty(&mut self, old: &Job, new: Job) -> Result<()> {
+        self.index(Some(old), None);
+        self.insert(&JobRecord { job: new, payload: Bytes::new(), result: None }, true)
+    }
+
     pub fn remove(&mut self, job: &Job) -> Result<()> {
         // A crash in the middle of an attempt may have left chunks of a result that no entry points at.
         if self.entry(job.id)?.is_some_and(|entry| entry.is_chunked()) || job.crashes > 0 {
@@ -209,7 +243,7 @@ impl JobStore {
     }
 
     pub fn key_state(&self, name: &str) -> Result<Option<KeyState>> {
-        self.get(&hashed(b'k', name))
+        self.journal.get(&hashed(b'k', name))?.map(|bytes| record::decode_grown(bytes.to_vec())).transpose()
     }
 
     pub fn set_key_state(&mut self, name: &str, state: &KeyState) -> Result<()> {
@@ -248,6 +282,7 @@ impl JobStore {
             Index::All => b"j".to_vec(),
             Index::Status(status) => vec![b's', *status as u8],
             Index::Label(name, value) => label_prefix(name, value),
+            Index::Key(name) => key_prefix(name),
         };
         let end = [&prefix[..], before.as_ref().map_or(&[0xFF; 17][..], |id| id.as_bytes())].concat();
         self.journal.last(&prefix, &end, limit)?.iter().map(|key| id_at_end(key)).collect()
@@ -311,12 +346,8 @@ impl JobStore {
         self.get(&key(b'j', id))
     }
 
-    /// A job that was stored before it had `faults` ends without that field, and a zero byte reads as
-    /// none. Where the field is there, the extra byte is not read.
     fn read_job(&self, id: Id, entry: &JobEntry) -> Result<Job> {
-        let mut bytes = entry.job.read(&*self.kv, || key(b'b', id))?;
-        bytes.push(0);
-        record::decode(&bytes)
+        record::decode_grown(entry.job.read(&*self.kv, || key(b'b', id))?)
     }
 
     fn read(&self, id: Id, body: &Body) -> Result<Bytes> {
@@ -351,7 +382,10 @@ fn index_keys(job: &Job) -> Vec<Vec<u8>> {
         (false, None) => [&b"q"[..], &priority, &job.rank.to_be_bytes()].concat(),
     };
     let labels = job.labels.iter().map(|(name, value)| label_prefix(name, value));
-    let prefixes = [vec![b's', job.status as u8], by_time].into_iter().chain(labels);
+    let prefixes = [vec![b's', job.status as u8], by_time]
+        .into_iter()
+        .chain(labels)
+        .chain(job.key.as_deref().map(key_prefix));
     prefixes.map(|prefix| [&prefix[..], job.id.as_bytes()].concat()).collect()
 }
 
@@ -368,47 +402,14 @@ fn label_prefix(name: &str, value: &str) -> Vec<u8> {
     [b"l", &Digest::of(format!("{name}={value}")).0[..8]].concat()
 }
 
+/// As for a label, each job that it leads to is checked.
+fn key_prefix(name: &str) -> Vec<u8> {
+    [b"u", &Digest::of(name).0[..8]].concat()
+}
+
 fn id_at_end(key: &[u8]) -> Result<Id> {
     key.last_chunk().copied().map(Id::from_bytes).ok_or_else(|| damaged("a key holds no id"))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The keys that are left once a start has cleaned up, and the journal has been applied.
-    fn reopened(store: JobStore) -> Vec<Value> {
-        let mut store = JobStore::open(store.kv).unwrap();
-        store.flush().unwrap();
-        Journal::open(store.kv).unwrap().first(b"", 9).unwrap()
-    }
-
-    #[test]
-    fn a_removed_job_leaves_nothing_behind() {
-        let mut store = JobStore::in_memory();
-        let noise = || std::iter::repeat_with(fastrand::alphanumeric).take(9000).collect::<String>();
-        let mut job =
-            Job { id: Id::now_v7(), key: Some(noise()), idempotency_key: Some("i".into()), ..Job::default() };
-        job.labels.insert("a".into(), "b".into());
-        store.insert(&JobRecord { job: job.clone(), payload: noise().into(), result: None }, false).unwrap();
-        store.set_idempotent("i", job.id).unwrap();
-        store.set_key_state(job.key.as_ref().unwrap(), &KeyState::of(&job)).unwrap();
-        let (done, result) = (Job { status: JobState::Succeeded, ..job.clone() }, noise());
-        store.update(&job, &done, Some(result.as_bytes())).and_then(|()| store.boundary()).unwrap();
-        assert_eq!(
-            (store.job(job.id).unwrap().unwrap(), store.result(job.id).unwrap().unwrap()),
-            (done.clone(), result.into())
-        );
-        store.remove(&done).and_then(|()| store.flush()).unwrap();
-        assert_eq!(reopened(store), [TOTALS]);
-    }
-
-    #[test]
-    fn chunks_whose_job_was_never_written_are_removed_at_the_next_start() {
-        let mut store = JobStore::in_memory();
-        let payload = std::iter::repeat_with(|| fastrand::u8(..)).take(9000).collect();
-        store.insert(&JobRecord { payload, ..JobRecord::default() }, false).unwrap();
-        assert!(!store.kv.scan(b"b", None, 9).unwrap().is_empty());
-        assert!(reopened(store).is_empty());
-    }
-}
+mod tests;

@@ -19,7 +19,7 @@ pub(crate) use self::sled::database::{DatabaseOptions, SledDatabase};
 pub(crate) use directory::Role;
 pub use documents::DocumentStore;
 pub(crate) use documents::StoreOptions;
-pub(crate) use jobs::{Index, JobStore};
+pub(crate) use jobs::{Index, JOBS_FORMAT, JobStore};
 #[cfg(test)]
 pub(crate) use kv::Faulty;
 pub(crate) use table::Table;
@@ -33,7 +33,7 @@ pub(crate) fn inspect(data: &Path, documents_are_cache: bool, min_free_bytes: u6
         .map_err(|error| directory::io_error(existing, &error.into()))?;
     let role = if documents_are_cache { Role::Cache(String::new()) } else { Role::OnlyCopy };
     directory::inspect(&data.join("documents"), &role, documents::FORMAT)?;
-    directory::inspect(&data.join("jobs"), &Role::OnlyCopy, self::sled::database::FORMAT)?;
+    directory::inspect(&data.join("jobs"), &Role::OnlyCopy, JOBS_FORMAT)?;
     directory::check_space(existing, min_free_bytes)
 }
 

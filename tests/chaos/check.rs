@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::support::deployment::{Deployment, Keys};
+use crate::support::lives::{self, Life};
 use crate::support::load::Receipt;
 use crate::support::updates::{Doc, expected, finals, parse};
 use crate::support::web::{Web, json};
@@ -19,8 +20,14 @@ pub fn kafka(deployment: &Deployment, keys: Keys, web: &Web) -> usize {
     outputs.values().map(Vec::len).sum()
 }
 
+pub fn lives_on_kafka(lives: &[Life], deployment: &Deployment, web: &Web) {
+    lives::assert_final_states(lives, web);
+    let states = deployment.states();
+    lives.iter().for_each(|life| life.assert_outputs(&states));
+}
+
 pub fn embedded(posted: &[Doc], web: &Web) {
-    let stored = parse(&web.get("/v1/documents/export").send().unwrap().text().unwrap());
+    let stored = parse(&web.get("/v1/documents/export?prefix=https:").send().unwrap().text().unwrap());
     assert!(stored == finals(&expected(posted)), "the stored documents are not those of the rule");
     change_jobs(&stored, web);
 }

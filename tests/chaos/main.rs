@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use cluster::{Cluster, FAULTS, SOLO};
 use support::deployment::{Deployment, Keys};
+use support::lives;
 use support::load::Load;
 
 fn setting(name: &str, default: &str) -> String {
@@ -34,11 +35,13 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
         cluster.deploy(&deployment);
         let load = Load { pause: Duration::from_millis(150), ..Load::new(seed, 1000) };
         let (webs, watch) = (cluster.webs.clone(), cluster.watch.clone());
-        let (posted, shared_jobs, solo_jobs) = std::thread::scope(|scope| {
+        let (posted, [shared_jobs, solo_jobs], [shared_lives, solo_lives]) = std::thread::scope(|scope| {
             scope.spawn(|| load.produce(&mut deployment, keys));
             scope.spawn(|| watch.run(&webs[..SOLO], &load));
             let posted = scope.spawn(|| load.post(&webs[SOLO]));
-            let [shared, solo] = [&webs[..SOLO], &webs[SOLO..]].map(|webs| scope.spawn(|| load.submit(webs)));
+            let groups = [&webs[..SOLO], &webs[SOLO..]];
+            let jobs = groups.map(|webs| scope.spawn(|| load.submit(webs)));
+            let lives = groups.map(|webs| scope.spawn(|| lives::lead(webs, load.ticks())));
             let stop = Stop(&load);
             let (mut rng, mut order) = (fastrand::Rng::with_seed(seed), Vec::new());
             for _ in 0..faults {
@@ -54,16 +57,23 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
             }
             cluster.heal();
             drop(stop);
-            (posted.join().unwrap(), shared.join().unwrap(), solo.join().unwrap())
+            (
+                posted.join().unwrap(),
+                jobs.map(|jobs| jobs.join().unwrap()),
+                lives.map(|lives| lives.join().unwrap()),
+            )
         });
         let outputs = check::kafka(&deployment, keys, &webs[0]);
         check::embedded(&posted, &webs[SOLO]);
+        check::lives_on_kafka(&shared_lives, &deployment, &webs[0]);
+        lives::assert_final_states(&solo_lives, &webs[SOLO]);
         check::jobs(&shared_jobs, &webs[0]);
         check::jobs(&solo_jobs, &webs[SOLO]);
         cluster.stop();
         let (updates, jobs) = (deployment.sent.len() + posted.len(), shared_jobs.len() + solo_jobs.len());
+        let lives = shared_lives.len() + solo_lives.len();
         println!(
-            "seed {seed} is right: {faults} faults, {updates} updates, {outputs} Kafka outputs, {jobs} jobs"
+            "seed {seed} is right: {faults} faults, {updates} updates, {outputs} Kafka outputs, {jobs} jobs, {lives} lives"
         );
     }
     println!("{} faults: {tally:?}", tally.values().sum::<u32>());

@@ -134,6 +134,61 @@ scenario('looks up a Url and shows its times exactly', { refusals: [404] }, asyn
   await see(page, 'Another instance owns this Url');
 });
 
+const put = (call, Url, more = {}) => call('POST', 'documents', JSON.stringify({ Url, FetchTime: 1, Text: 'secret', ...more }));
+const urls = (page, expected) => page.waitForFunction(
+  (wanted) => [...document.querySelectorAll('tbody a')].map((link) => link.textContent).join() === wanted, expected.join());
+
+scenario('browses by prefix, and shows Meta and deleted pages', { refusals: [410] }, async ({ page, visit, call }) => {
+  const many = Array.from({ length: 26 }, (_, index) => `https://a.example/${10 + index}`);
+  for (const url of many) await put(call, url);
+  await put(call, 'https://b.example/gone', { Deleted: true, Meta: { status: 404 } });
+  await put(call, 'https://b.example/live', { Meta: { title: MARKUP } });
+  await visit('documents');
+  await enter(page, 'Prefix', 'https://a.');
+  await urls(page, many.slice(0, 25));
+  await page.getByRole('link', { name: 'Next' }).click();
+  await urls(page, many.slice(25));
+
+  await enter(page, 'Prefix', 'https://b.');
+  await urls(page, ['https://b.example/live']);
+  await see(region(page, 'Pages'), MARKUP);
+  await page.getByLabel('Deleted too').check();
+  await page.getByRole('link', { name: 'https://b.example/gone' }).click();
+  await see(region(page, 'Document'), /^deleted$/);
+  assert.deepEqual(await region(page, 'Meta').locator('dt, dd').allTextContents(), ['status', '404']);
+});
+
+scenario('purges and reprocesses only after a confirmation', { refusals: [410] }, async ({ page, visit, call }) => {
+  for (const url of ['a/1', 'a/2', 'b/1']) await put(call, url);
+  const live = async () => (await call('GET', 'documents/list')).documents.map((doc) => doc.Url);
+  await visit('documents?prefix=a/');
+  await press(page, 'Purge this prefix');
+  await see(page.getByRole('dialog'), 'This applies to 2 pages');
+  await press(page, 'Cancel');
+  assert.deepEqual(await live(), ['a/1', 'a/2', 'b/1']);
+  await press(page, 'Purge this prefix');
+  await press(page, 'Purge 2 pages');
+  await see(page.getByRole('dialog'), 'Purged 2 pages.');
+  await press(page, 'Close');
+  await see(page, 'No pages here');
+  assert.deepEqual(await live(), ['b/1']);
+
+  const { jobs } = await call('GET', 'jobs?where=key=a/1');
+  await visit(`jobs?job=${jobs.at(-1).id}`);
+  await see(details(page), 'has been purged');
+  await visit('documents?url=a/1');
+  await press(page, 'Unblock');
+  await press(page, 'Unblock 1 page');
+  await press(page, 'Close');
+  await see(region(page, 'Document'), /^deleted$/);
+
+  await visit('documents?url=b/1');
+  await press(page, 'Reprocess');
+  await press(page, 'Reprocess 1 page');
+  await see(page.getByRole('dialog'), 'Queued 1 page.');
+  assert.equal((await call('GET', 'documents/job?url=b/1')).priority, -1);
+});
+
 scenario('lists recent rejects', {}, async ({ page, visit, call }) => {
   await visit('overview');
   await see(page, 'Nothing was rejected');

@@ -31,7 +31,7 @@ async function startDaemon(t, { token, jobs }) {
   const data = await mkdtemp(join(tmpdir(), 'docfold-dashboard-'));
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('DOCFOLD')));
   if (token) env.DOCFOLD_TOKEN = token;
-  const processor = jobs ? ['--threads', '2', '--change-jobs', 'text', '--', 'sh', '-c', PROCESSOR] : [];
+  const processor = jobs ? ['--extended-fields', '--threads', '2', '--change-jobs', 'text', '--', 'sh', '-c', PROCESSOR] : [];
   const child = spawn(BINARY, ['serve', '--listen', '127.0.0.1:0', '--data', data, ...processor], { env, stdio: ['ignore', 'ignore', 'pipe'] });
   const closed = new Promise((resolve) => child.on('close', resolve));
   const stop = () => {

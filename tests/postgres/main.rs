@@ -13,7 +13,7 @@ mod one_node {
     use crate::support::postgres::POSTGRES;
 
     crate::scheduler_suite!(POSTGRES.database());
-    crate::scheduler_suite!(POSTGRES.database(); finished_jobs_expire_and_free_their_keys);
+    crate::scheduler_suite!(POSTGRES.database(); scheduler_suite: finished_jobs_expire_and_free_their_keys);
 
     #[tokio::test]
     async fn a_job_that_is_finished_through_the_storage_wakes_its_waiters() {

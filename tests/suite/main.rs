@@ -17,6 +17,7 @@ mod job_crash;
 mod limits;
 mod logs;
 mod migration;
+mod pages;
 mod power;
 #[path = "../../src/probe.rs"]
 mod probe;

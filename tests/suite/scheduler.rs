@@ -52,7 +52,7 @@ impl Place for Plain {
 
 mod on_sled {
     crate::scheduler_suite!(tempfile::tempdir().unwrap());
-    crate::scheduler_suite!(tempfile::tempdir().unwrap(); finished_jobs_expire_and_free_their_keys);
+    crate::scheduler_suite!(tempfile::tempdir().unwrap(); scheduler_suite: finished_jobs_expire_and_free_their_keys);
 }
 
 mod on_a_plain_storage {

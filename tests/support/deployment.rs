@@ -15,7 +15,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use super::daemon::Daemon;
 use super::kafka::{Broker, SHARED};
 use super::updates::{Doc, by_url, expected, finals};
-use super::{PATIENCE, eventually};
+use super::{PATIENCE, eventually, lives};
 
 /// Short timeouts, so that a test waits little for a dead instance.
 const IMPATIENT: &str = "--kafka session.timeout.ms=3000 --kafka heartbeat.interval.ms=200 \
@@ -171,11 +171,25 @@ impl Deployment {
 
     pub fn outputs(&self) -> BTreeMap<String, Vec<Doc>> {
         let decoder = Decoder::new(self.format).first_fetch_time(FirstFetchTime::Exact);
-        by_url(self.read(&self.output).iter().map(|message| {
-            let document = decoder.decode(message.payload().unwrap()).unwrap();
-            assert_eq!(message.key(), Some(document.url().as_bytes()));
-            serde_json::from_value(serde_json::to_value(document).unwrap()).unwrap()
-        }))
+        by_url(self.read(&self.output).iter().filter(|message| !lives::is_of_a_life(message)).map(
+            |message| {
+                let document = decoder.decode(message.payload().unwrap()).unwrap();
+                assert_eq!(message.key(), Some(document.url().as_bytes()));
+                serde_json::from_value(serde_json::to_value(document).unwrap()).unwrap()
+            },
+        ))
+    }
+
+    /// Every output as JSON, with its change under the key `change`.
+    pub fn states(&self) -> Vec<serde_json::Value> {
+        let decoder = Decoder::new(self.format).first_fetch_time(FirstFetchTime::Exact);
+        let state = |message: &OwnedMessage| {
+            let mut state =
+                serde_json::to_value(decoder.decode(message.payload().unwrap()).unwrap()).unwrap();
+            state["change"] = header(message, "docfold-change").into();
+            state
+        };
+        self.read(&self.output).iter().map(state).collect()
     }
 
     /// Waits for the work to end, and checks that every Url's outputs are strictly ordered, with no

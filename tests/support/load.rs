@@ -48,7 +48,7 @@ impl Load {
         Self { seed, urls, stop: false.into(), idle: false.into(), produced: 0.into(), pause: PAUSE }
     }
 
-    fn ticks(&self) -> impl Iterator<Item = usize> {
+    pub fn ticks(&self) -> impl Iterator<Item = usize> {
         let ticks =
             (0..).inspect(|_| std::thread::sleep(self.pause)).take_while(|_| !self.stop.load(Relaxed));
         ticks.filter(|_| !self.idle.load(Relaxed))

@@ -17,7 +17,7 @@ use super::jobs::{Gate, Place, echo, find, state, succeeded};
 #[macro_export]
 macro_rules! scheduler_suite {
     ($place:expr) => {
-        $crate::scheduler_suite!($place;
+        $crate::scheduler_suite!($place; scheduler_suite:
             live_calls_reach_threads_and_never_pass_it,
             jobs_start_by_priority_and_then_in_order,
             an_error_is_final_and_panics_cost_no_worker,
@@ -37,11 +37,15 @@ macro_rules! scheduler_suite {
             a_retry_is_a_new_job,
             an_export_imports_with_its_ids
         );
+        $crate::scheduler_suite!($place; page_jobs_suite:
+            a_purge_empties_a_pages_jobs_and_cancels_the_running_one,
+            a_repair_outranks_a_pinned_version_and_a_reprocessing_hides_no_update
+        );
     };
-    ($place:expr; $($name:ident),*) => {
+    ($place:expr; $suite:ident: $($name:ident),*) => {
         $(#[tokio::test]
         async fn $name() {
-            let test = $crate::support::scheduler_suite::$name($place);
+            let test = $crate::support::$suite::$name($place);
             tokio::time::timeout($crate::support::PATIENCE, test).await.expect("it hangs");
         })*
     };

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
@@ -15,10 +16,11 @@ use super::client::{self, Kind, Logging, Offsets, Probe};
 use super::deadline::ClosedAside;
 use super::record::{self, StateDecoder, partition_of};
 use super::{Doing, Halt, KafkaOptions, Step};
-use crate::documents::Documents;
+use crate::documents::{Documents, join_states};
 use crate::error::Result;
 use crate::log_sampler::LogSampler;
 use crate::model::{Document, Head};
+use crate::storage::DocumentStore;
 
 const BATCH_BYTES: usize = 4 << 20;
 /// What a record counts towards a batch, beyond its value.
@@ -31,8 +33,16 @@ pub(super) struct ChangelogCopy<'a> {
     pub options: &'a KafkaOptions,
     pub probe: &'a Probe,
     pub documents: &'a Documents,
-    /// The changelog's partition count, to check each record's place against.
-    pub partitions: Option<i32>,
+    pub placement: Placement<'a>,
+}
+
+/// Where a Url's records may be.
+#[derive(Clone, Copy)]
+pub(super) enum Placement<'a> {
+    /// In the one partition that its key has among so many. Any other place is an error.
+    ByKey(i32),
+    /// Anywhere, as after a change of the partition count. They are merged, under this lock.
+    Anywhere(&'a Mutex<()>),
 }
 
 pub(super) struct ChangelogReader<'a> {
@@ -50,6 +60,20 @@ pub(super) struct Copied {
     pub documents: usize,
     /// The partitions whose end the broker has reported.
     pub ended: Vec<i32>,
+}
+
+impl Placement<'_> {
+    fn put(self, store: &DocumentStore, head: Head, mut document: Document) -> Result<()> {
+        let Self::Anywhere(lock) = self else {
+            return store.put(document.url(), head, &document.text, &document.meta);
+        };
+        let _merging = lock.lock();
+        let joined = store.head(document.url())?.map_or(head, |known| join_states(&known, &head));
+        if (joined.digest, joined.meta) != (head.digest, head.meta) {
+            document = store.get(document.url())?.unwrap_or(document);
+        }
+        store.put(document.url(), joined, &document.text, &document.meta)
+    }
 }
 
 impl<'a> ChangelogCopy<'a> {
@@ -117,7 +141,7 @@ impl ChangelogReader<'_> {
                 Some(message) => {
                     let message = message.doing("restore")?;
                     if let Some((head, document)) = self.state_in(&message)? {
-                        store.put(document.url(), head, &document.text)?;
+                        self.copy.placement.put(&store, head, document)?;
                         copied.documents += 1;
                     }
                     self.reached.insert(message.partition(), message.offset() + 1);
@@ -148,10 +172,8 @@ impl ChangelogReader<'_> {
                 return Ok(None);
             }
         };
-        if self
-            .copy
-            .partitions
-            .is_some_and(|count| partition_of(document.url(), count) != message.partition())
+        if let Placement::ByKey(count) = self.copy.placement
+            && partition_of(document.url(), count) != message.partition()
         {
             return Err(Halt::fatal(format!(
                 "the document at {} belongs in another partition, so the topic's partition count has changed; \

@@ -10,6 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::Probe;
 use super::continuity::GroupOffsets;
+use super::peers::Peers;
 use super::pipeline::Pipeline;
 use super::sender::Sender;
 use super::status::{PipelineStatus, Shared};
@@ -24,7 +25,8 @@ use crate::runtime::spawn_thread;
 /// A cloneable handle to one running instance. Dropping the last clone stops it.
 #[derive(Clone)]
 pub struct Kafka {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) peers: Peers,
     sender: Arc<Sender>,
     ended: CancellationToken,
     _stop_on_drop: Arc<DropGuard>,
@@ -48,7 +50,8 @@ impl Kafka {
                 let ended = CancellationToken::new();
                 let _announce = ended.clone().drop_guard();
                 let _stop_on_drop = Arc::new(shared.stop.clone().drop_guard());
-                let _ = reply.send(Ok(Self { shared: shared.clone(), sender, ended, _stop_on_drop }));
+                let peers = Peers::new(shared.clone());
+                let _ = reply.send(Ok(Self { shared: shared.clone(), peers, sender, ended, _stop_on_drop }));
                 if let Err(error) = run(&shared, pipeline) {
                     shared.fail(error);
                 }
@@ -61,7 +64,7 @@ impl Kafka {
     pub async fn send(&self, update: Document) -> Result<()> {
         let update = update.into_update();
         self.documents().limits().check(&update)?;
-        self.sender.update(&update).await
+        self.sender.update(&update).await.map(drop)
     }
 
     /// The committed state of `url`, or the instance to ask for it.

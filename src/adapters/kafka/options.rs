@@ -47,6 +47,7 @@ pub struct KafkaOptions {
     pub(super) standby: bool,
     pub(super) client: BTreeMap<String, String>,
     pub(super) advertised_url: Option<String>,
+    pub(super) peer_token: Option<String>,
     pub(super) change_jobs: Option<ChangeJobs>,
 }
 
@@ -74,6 +75,7 @@ impl KafkaOptions {
             standby: false,
             client: BTreeMap::new(),
             advertised_url: None,
+            peer_token: None,
             change_jobs: None,
         }
     }
@@ -145,7 +147,13 @@ impl KafkaOptions {
         self
     }
 
-    /// The base URL to which other instances redirect lookups of the Urls that this one owns.
+    /// The bearer token for calls to the other instances, which a listing makes.
+    pub fn peer_token(self, token: impl Into<String>) -> Self {
+        Self { peer_token: Some(token.into()), ..self }
+    }
+
+    /// The base URL of this instance's HTTP routes. Other instances redirect lookups there, and call it
+    /// for the Urls that this one owns.
     pub fn advertised_url(self, url: impl Into<String>) -> Self {
         Self { advertised_url: Some(url.into()), ..self }
     }

@@ -1,41 +1,81 @@
 //! Which instance may answer for a Url.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use bytes::Buf;
 use rdkafka::consumer::Consumer;
+use tokio::sync::RwLockReadGuard;
 
 use super::client::REQUEST_TIMEOUT;
 use super::group::URL_MARK;
 use super::pulse::SILENCE;
 use super::record::partition_of;
-use super::status::{Phase, Shared};
+use super::status::{Phase, PipelineStatus, Shared};
 use super::{Doing, Step};
 use crate::error::{Error, Result};
 use crate::model::Found;
 
 /// Fails rather than answer from state that may be behind the changelog. It needs a tokio runtime.
 pub(super) async fn find(shared: &Shared, url: &str) -> Result<Found> {
-    let settled = tokio::time::timeout(SILENCE, shared.settling.read()).await;
-    let _settled = settled.map_err(|_| busy("a transaction is taking long to commit"))?;
+    let _settled = settled(shared).await?;
     match other_owner(shared, url)? {
         Some(owner) => Ok(Found::Elsewhere(owner)),
         None => shared.documents.get(url).await.map(Found::Here),
     }
 }
 
-/// The advertised URL of the instance that owns `url`, or `None` if this one surely does.
+/// While this is held, the actors have all that the broker has committed.
+async fn settled(shared: &Shared) -> Result<RwLockReadGuard<'_, ()>> {
+    let settled = tokio::time::timeout(SILENCE, shared.settling.read()).await;
+    settled.map_err(|_| busy("a transaction is taking long to commit"))
+}
+
+/// Runs `read`, and fails unless this instance has owned `partitions` throughout.
+pub(super) async fn as_owner<T>(
+    shared: &Shared,
+    partitions: &BTreeSet<i32>,
+    read: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let session = || {
+        let status = shared.status.lock();
+        for partition in partitions {
+            if owner_of(&status, *partition)?.is_some() {
+                return Err(busy("the instances do not agree yet on which of them owns what"));
+            }
+        }
+        Ok(status.sessions)
+    };
+    drop(settled(shared).await?);
+    let before = session()?;
+    let value = read.await?;
+    if session()? == before { Ok(value) } else { Err(busy("the partitions have just moved")) }
+}
+
+/// Every partition, by the advertised URL of its owner. `None` stands for this instance.
+pub(super) fn owners(shared: &Shared) -> Result<BTreeMap<Option<String>, BTreeSet<i32>>> {
+    let (status, mut owners) = (shared.status.lock(), BTreeMap::<_, BTreeSet<i32>>::new());
+    for partition in 0..shared.changelog.partitions {
+        owners.entry(owner_of(&status, partition)?).or_default().insert(partition);
+    }
+    Ok(owners)
+}
+
 fn other_owner(shared: &Shared, url: &str) -> Result<Option<String>> {
-    let partition = partition_of(url, shared.changelog.partitions);
-    let status = shared.status.lock();
+    owner_of(&shared.status.lock(), partition_of(url, shared.changelog.partitions))
+}
+
+/// The advertised URL of the instance that owns `partition`, or `None` if this one surely does.
+fn owner_of(status: &PipelineStatus, partition: i32) -> Result<Option<String>> {
     if status.phase != Phase::Running {
         return Err(busy(&status.problem().unwrap_or_default()));
     }
     if !status.owned.contains(&partition) {
         return match status.owners.as_ref().and_then(|owners| owners.get(&partition)) {
             Some(owner) => Ok(Some(owner.clone())),
-            None => Err(busy("the instance that owns this Url is not known yet, or advertises no URL")),
+            None => Err(busy(&format!(
+                "the owner of partition {partition} is not known yet, or advertises no URL"
+            ))),
         };
     }
     if !status.pulse.is_steady(Instant::now()) {

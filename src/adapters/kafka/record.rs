@@ -7,8 +7,8 @@ use super::ffi;
 use super::group::Lane;
 use crate::codec::{Decoder, FirstFetchTime, Format};
 use crate::documents::ACTOR_BYTES;
-use crate::error::Result;
-use crate::model::{Digest, Document, Limits};
+use crate::error::{Error, Result};
+use crate::model::{Action, Digest, Document, ImportOptions, JobChoice};
 
 const OUR_HEADERS: &str = "docfold-";
 /// On outputs.
@@ -16,11 +16,18 @@ pub(super) const CHANGE: &str = "docfold-change";
 pub(super) const DIGEST: &str = "docfold-text-digest";
 /// On routed records and dead letters: `TOPIC/PARTITION/OFFSET`.
 pub(super) const SOURCE: &str = "docfold-source";
-/// On routed records and dead letters: one of the three below.
+/// On routed records and dead letters: one of the six below.
 pub(super) const KIND: &str = "docfold-kind";
 pub(super) const JSON: &str = "json";
 pub(super) const PROTOBUF: &str = "protobuf";
-pub(super) const IMPORT: &str = "import";
+const IMPORT: &str = "import";
+const REPLACE: &str = "replace";
+/// The value of these two is a Url.
+const PURGE: &str = "purge";
+const UNBLOCK: &str = "unblock";
+/// On a routed import: the priority of its change job, or `none`.
+pub(super) const JOB: &str = "docfold-job";
+const NO_JOB: &str = "none";
 /// On dead letters.
 pub(super) const REASON: &str = "docfold-reason";
 pub(super) const PART: &str = "docfold-part";
@@ -29,6 +36,30 @@ pub(super) type Headers<'a> = Vec<Header<'a, &'a [u8]>>;
 
 pub(super) fn header<'a>(key: &'a str, value: &'a str) -> Header<'a, &'a [u8]> {
     Header { key, value: Some(value.as_bytes()) }
+}
+
+/// The kind of a routed record that asks for `action`.
+pub(super) fn kind_of(action: Action) -> &'static str {
+    match action {
+        Action::Merge => IMPORT,
+        Action::Replace => REPLACE,
+        Action::Purge => PURGE,
+        Action::Unblock => UNBLOCK,
+    }
+}
+
+/// The value of the header `JOB`, if one is needed.
+pub(super) fn job_header(choice: JobChoice) -> Option<String> {
+    match choice {
+        JobChoice::Usual => None,
+        JobChoice::Priority(priority) => Some(priority.to_string()),
+        JobChoice::NoJob => Some(NO_JOB.to_owned()),
+    }
+}
+
+fn command(url: &[u8], action: Action) -> Result<Document> {
+    let url = str::from_utf8(url).ok().filter(|url| !url.is_empty());
+    url.map(|url| Document::command(url, action)).ok_or_else(|| Error::Invalid("it names no Url".into()))
 }
 
 /// The partition that Java's clients choose for this key.
@@ -111,11 +142,22 @@ impl<'a> Incoming<'a> {
         Some(match self.ours(KIND) {
             None => input.decode(value),
             Some(JSON) => input.clone().format(Format::Json).decode(value),
-            Some(IMPORT) => {
-                input.clone().format(Format::Protobuf).first_fetch_time(FirstFetchTime::Exact).decode(value)
-            }
+            Some(IMPORT) => self.import(value, input, Action::Merge),
+            Some(REPLACE) => self.import(value, input, Action::Replace),
+            Some(PURGE) => command(value, Action::Purge),
+            Some(UNBLOCK) => command(value, Action::Unblock),
             Some(_) => input.clone().format(Format::Protobuf).decode(value),
         })
+    }
+
+    fn import(&self, value: &[u8], input: &Decoder, action: Action) -> Result<Document> {
+        let job = match self.ours(JOB) {
+            Some(NO_JOB) => JobChoice::NoJob,
+            Some(priority) => priority.parse().map_or(JobChoice::Usual, JobChoice::Priority),
+            None => JobChoice::Usual,
+        };
+        let decoder = input.clone().format(Format::Protobuf).first_fetch_time(FirstFetchTime::Exact);
+        Ok(decoder.decode(value)?.into_import(ImportOptions { action, job }))
     }
 }
 
@@ -134,9 +176,7 @@ pub(super) struct StateDecoder {
 
 impl StateDecoder {
     pub fn new() -> Self {
-        let limits = Limits::default().url_bytes(usize::MAX).record_bytes(usize::MAX);
-        let json = Decoder::new(Format::Json).limits(limits).first_fetch_time(FirstFetchTime::Exact);
-        Self { protobuf: json.clone().format(Format::Protobuf), json }
+        Self { json: Decoder::of_states(Format::Json), protobuf: Decoder::of_states(Format::Protobuf) }
     }
 
     pub fn decode(&self, value: &[u8]) -> Result<Document> {

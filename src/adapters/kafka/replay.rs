@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 
-use super::changelog::{ChangelogCopy, ChangelogReader, POLL};
+use super::changelog::{ChangelogCopy, ChangelogReader, POLL, Placement};
 use super::client::{Offsets, Probe};
 use super::status::Every;
 use super::topics::Topics;
@@ -233,7 +233,13 @@ pub(crate) fn export(options: &KafkaOptions, builder: DocumentsBuilder, scratch:
     let probe = Probe::new(options)?;
     let changelog = Topics::new(options, &probe).changelog()?;
     let documents = block_on(builder.open_cache(scratch, changelog.name))?;
-    let copy = ChangelogCopy { options, probe: &probe, documents: &documents, partitions: None };
+    let merging = Mutex::new(());
+    let copy = ChangelogCopy {
+        options,
+        probe: &probe,
+        documents: &documents,
+        placement: Placement::Anywhere(&merging),
+    };
     replay(copy, (0..changelog.partitions).map(|partition| (partition, 0)).collect(), |_| Ok(()))?;
     Ok(documents)
 }

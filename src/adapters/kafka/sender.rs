@@ -14,7 +14,7 @@ use super::record::{self, header};
 use super::topics::{self, Topics};
 use crate::codec::Format;
 use crate::error::{Error, Result};
-use crate::model::Document;
+use crate::model::{Action, Document};
 
 type Producer = ClosedAside<FutureProducer<Logging>>;
 
@@ -32,6 +32,9 @@ struct Unbatched {
     config: ClientConfig,
     producer: OnceLock<Result<Producer>>,
 }
+
+/// The partition and the offset at which a topic has a record.
+pub(crate) type Place = (i32, i64);
 
 /// A document, and where it goes.
 struct Parcel {
@@ -69,8 +72,13 @@ impl Sender {
         Self::new(&topics)
     }
 
-    /// Returns once the input topic has `update`.
-    pub fn update(&self, update: &Document) -> impl Future<Output = Result<()>> + use<> {
+    /// Returns once the input topic has `update`. If the input is read without extended fields and the
+    /// update has some, it goes through the routing topic, where they are always read.
+    pub fn update(&self, update: &Document) -> impl Future<Output = Result<Place>> + use<> {
+        let is_extended = update.deleted || !update.meta.is_empty();
+        if is_extended && !self.options.decoder.extended_fields {
+            return self.send(self.routed(update));
+        }
         self.send(Parcel {
             topic: self.options.input.clone(),
             format: self.options.decoder.format,
@@ -79,18 +87,27 @@ impl Sender {
         })
     }
 
-    /// Returns once the routing topic has `document`, for its owner to merge.
-    pub fn import(&self, document: &Document) -> impl Future<Output = Result<()>> + use<> {
-        self.send(Parcel {
+    /// Returns once the routing topic has `document`, for its owner to handle as it asks.
+    pub fn route(&self, document: &Document) -> impl Future<Output = Result<Place>> + use<> {
+        self.send(self.routed(document))
+    }
+
+    fn routed(&self, document: &Document) -> Parcel {
+        let mut headers =
+            OwnedHeaders::new().insert(header(record::KIND, record::kind_of(document.handling.action)));
+        if let Some(job) = record::job_header(document.handling.job) {
+            headers = headers.insert(header(record::JOB, &job));
+        }
+        Parcel {
             topic: self.options.routing.clone(),
             format: Format::Protobuf,
             document: document.clone(),
-            headers: OwnedHeaders::new().insert(header(record::KIND, record::IMPORT)),
-        })
+            headers,
+        }
     }
 
     /// Queues the record at once, so that records keep the order of the calls.
-    fn send(&self, parcel: Parcel) -> impl Future<Output = Result<()>> + use<> {
+    fn send(&self, parcel: Parcel) -> impl Future<Output = Result<Place>> + use<> {
         let queued = parcel.queue(&self.producer);
         let unbatched = self.unbatched.clone();
         async move {
@@ -113,7 +130,10 @@ impl Unbatched {
 impl Parcel {
     fn queue(&self, producer: &Producer) -> KafkaResult<DeliveryFuture> {
         let mut value = Vec::new();
-        self.format.encode(&self.document, &mut value);
+        match self.document.handling.action {
+            Action::Merge | Action::Replace => self.format.encode(&self.document, &mut value),
+            Action::Purge | Action::Unblock => value.extend(self.document.url().as_bytes()),
+        }
         let record = FutureRecord::to(&self.topic).key(self.document.url()).payload(&value);
         producer.send_result(record.headers(self.headers.clone())).map_err(|(error, _)| error)
     }
@@ -130,9 +150,9 @@ impl Parcel {
     }
 }
 
-async fn delivery(queued: KafkaResult<DeliveryFuture>) -> KafkaResult<()> {
+async fn delivery(queued: KafkaResult<DeliveryFuture>) -> KafkaResult<Place> {
     let report = queued?.await.map_err(|_| KafkaError::Canceled)?;
-    report.map(drop).map_err(|(error, _)| error)
+    report.map(|delivered| (delivered.partition, delivered.offset)).map_err(|(error, _)| error)
 }
 
 fn is_too_large(error: &KafkaError) -> bool {

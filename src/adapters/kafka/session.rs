@@ -23,9 +23,9 @@ use crate::failpoint;
 use crate::runtime::spawn_scoped;
 use crate::watchdog::WatchedStep;
 
-const BATCH_BYTES: usize = 2 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 /// How many staged batches may wait for the transaction, as they do during its commit.
-const WAITING_BATCHES: usize = 4;
+const WAITING_BATCHES: usize = 8;
 pub(super) const POLL: Duration = Duration::from_millis(100);
 const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
 /// A long wait for room in the backlog must poll the group, and so must stop fetching and discard what
@@ -82,6 +82,8 @@ pub(super) fn run(
         shared.enter(Phase::Joining);
         drop(session);
         match committing.join() {
+            // A new member is also a cure for whatever the transaction has run into.
+            Ok(Err(Halt::Retry(_))) if matches!(polled, Err(Halt::Rejoin(_))) => polled,
             // When the transaction fails, the session only notices that it has gone.
             Ok(committed) => committed.and(polled),
             Err(panic) => std::panic::resume_unwind(panic),
@@ -125,6 +127,7 @@ impl<'a> Session<'a> {
         self.commit()?;
         let mut status = status.lock();
         status.phase = Phase::Running;
+        status.sessions += 1;
         status.owned = self.assignment.owned.clone();
         status.committed = self.next.clone();
         status.owners = None;
@@ -165,7 +168,7 @@ impl<'a> Session<'a> {
 
     /// Slows the input to the pace of the jobs that it makes.
     fn await_room(&mut self) -> Step<()> {
-        let Some(jobs) = &self.shared.options.change_jobs else {
+        let Some(jobs) = self.shared.options.change_jobs.as_ref().filter(|jobs| jobs.follows_changes) else {
             self.credit = u64::MAX;
             return Ok(());
         };

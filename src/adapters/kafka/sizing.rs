@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use crate::documents::STAGED_BYTES;
 
-/// A transaction holds its permits until it commits. The rest are for the records that are staged meanwhile.
-const LARGEST_TRANSACTION: usize = STAGED_BYTES / 4 * 3;
+/// A transaction holds its records and its permits until it commits. A larger one is no faster.
+const LARGEST_TRANSACTION: usize = STAGED_BYTES / 16 * 5;
 const TRANSACTION_AFTER_TIMEOUT: usize = 64 << 10;
 
 /// What librdkafka may fetch ahead. It counts the records' values, and not their keys or headers.
-pub(super) const PREFETCH_BYTES: usize = 16 << 20;
+pub(super) const PREFETCH_BYTES: usize = 4 << 20;
+/// What keys and headers are brought down to, once they would take four times as much.
+const PREFETCHED_ENVELOPE_BYTES: usize = 16 << 20;
 
 /// The size at which a transaction commits early.
 ///
@@ -65,7 +67,7 @@ pub(super) fn lower_prefetch(polled: &Polled, current: usize) -> Option<usize> {
     let value = (polled.value_bytes / polled.records).max(1);
     let envelope = (polled.envelope_bytes / polled.records).max(1);
     let fetched_ahead = current.min(PREFETCH_BYTES / value);
-    let affordable = (PREFETCH_BYTES / envelope).max(1);
+    let affordable = (PREFETCHED_ENVELOPE_BYTES / envelope).max(1);
     (fetched_ahead > affordable * 4).then_some(affordable)
 }
 

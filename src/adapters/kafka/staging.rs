@@ -26,6 +26,8 @@ pub(super) enum Fate {
 pub(super) struct StagedRecords<'a> {
     pub records: Vec<(Incoming<'a>, Fate)>,
     pub batch: StagedBatch,
+    /// Whether its documents may start generations. Either all of a batch's do, or none.
+    pub overrules: bool,
 }
 
 pub(super) struct RecordStager<'a> {
@@ -60,13 +62,16 @@ impl<'a> RecordStager<'a> {
     /// refuse is rejected, and the batch is staged again without it.
     pub fn stage_some<'r>(&mut self, records: &mut Vec<(Incoming<'r>, Fate)>) -> Step<StagedRecords<'r>> {
         loop {
-            let (mut indexes, mut updates) = (Vec::new(), Vec::new());
+            let (mut indexes, mut updates) = (Vec::new(), Vec::<Document>::new());
             for (index, (_, fate)) in records.iter().enumerate() {
-                if let Fate::Fold(update) = fate {
-                    indexes.push(index);
-                    updates.push(update.clone());
+                let Fate::Fold(update) = fate else { continue };
+                indexes.push(index);
+                if updates.first().is_some_and(|first| first.overrules() != update.overrules()) {
+                    break;
                 }
+                updates.push(update.clone());
             }
+            let overrules = updates.first().is_some_and(Document::overrules);
             let batch = block_on(self.stager.stage_some(&updates))?;
             let mut urls_with_a_misfit = HashSet::new();
             for (index, outcome) in indexes.iter().zip(batch.outcomes()) {
@@ -81,7 +86,7 @@ impl<'a> RecordStager<'a> {
             if urls_with_a_misfit.is_empty() {
                 let first_left_out = indexes.get(batch.outcomes().len()).copied().unwrap_or(records.len());
                 let rest = records.split_off(first_left_out);
-                return Ok(StagedRecords { records: std::mem::replace(records, rest), batch });
+                return Ok(StagedRecords { records: std::mem::replace(records, rest), batch, overrules });
             }
         }
     }

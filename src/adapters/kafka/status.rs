@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::KafkaOptions;
-use super::changelog::ChangelogCopy;
+use super::changelog::{ChangelogCopy, Placement};
 use super::client::{Offsets, Probe};
 use super::group::Positions;
 use super::pulse::Pulse;
@@ -57,6 +57,8 @@ pub(super) struct Tally {
 #[derive(Clone, Default)]
 pub(super) struct PipelineStatus {
     pub phase: Phase,
+    /// How often it has begun to fold an assignment.
+    pub sessions: u64,
     pub owned: BTreeSet<i32>,
     /// What is committed in the assigned lanes, and where they end.
     pub committed: Positions,
@@ -144,7 +146,7 @@ pub(super) struct Shared {
 impl Shared {
     pub fn changelog_copy(&self) -> ChangelogCopy<'_> {
         let Self { options, probe, documents, .. } = self;
-        ChangelogCopy { options, probe, documents, partitions: Some(self.changelog.partitions) }
+        ChangelogCopy { options, probe, documents, placement: Placement::ByKey(self.changelog.partitions) }
     }
 
     pub fn enter(&self, phase: Phase) {

@@ -46,6 +46,8 @@ pub(super) struct Transaction<'a> {
     step: WatchedStep,
     publisher: Publisher<'a>,
     batches: Vec<StagedBatch>,
+    /// Whether those batches may start generations.
+    overrules: bool,
     /// The weight of the records that have been published since the last commit.
     input_bytes: usize,
     /// Past the records that have been published.
@@ -71,6 +73,7 @@ impl<'a> Transaction<'a> {
             step: shared.documents.watchdog().watch("waiting for staged records"),
             publisher: Publisher::new(&shared.options, producer),
             batches: Vec::new(),
+            overrules: false,
             input_bytes: 0,
             next: starts,
             committed: Positions::new(),
@@ -112,12 +115,16 @@ impl<'a> Transaction<'a> {
     }
 
     /// Carries out each record's fate, after a commit if the transaction would pass its limit.
-    fn publish(&mut self, StagedRecords { records, batch }: StagedRecords<'_>) -> Step<()> {
+    ///
+    /// Records that start a generation share no transaction with updates. A replay can put the two topics
+    /// in another order, and the jobs of an aborted try would then outrank those of the real outcome.
+    fn publish(&mut self, StagedRecords { records, batch, overrules }: StagedRecords<'_>) -> Step<()> {
         let weight: usize = records.iter().map(|(record, _)| record.weight()).sum();
         let limit = self.limit.lock().bytes();
-        if self.bytes() + weight > limit {
+        if self.bytes() + weight > limit || overrules != self.overrules {
             self.commit()?;
         }
+        self.overrules = overrules;
         let _span = self.span.clone().entered();
         self.step.next("publishing outputs");
         let mut outcomes = batch.outcomes().iter();

@@ -17,10 +17,14 @@ use crate::processors::{CommandProcessor, HttpProcessor};
 enum WhichChanges {
     /// Documents make no jobs
     Off,
-    /// A new or changed text makes a job
+    /// A new, changed or deleted text makes a job
     Text,
     /// So does a correction of dates alone
     TextAndDates,
+    /// So does a change of Meta alone
+    TextAndMeta,
+    /// Changes of text, dates and Meta all do
+    All,
 }
 
 #[derive(Args)]
@@ -120,9 +124,15 @@ impl JobSettings {
         self.change_jobs != WhichChanges::Off
     }
 
-    pub fn change_jobs(&self, scheduler: &Scheduler) -> Option<ChangeJobs> {
-        self.wants_changes()
-            .then(|| ChangeJobs::new(scheduler.clone()).dates(self.change_jobs == WhichChanges::TextAndDates))
+    pub fn change_jobs(&self, scheduler: &Scheduler) -> ChangeJobs {
+        let jobs = ChangeJobs::new(scheduler.clone());
+        match self.change_jobs {
+            WhichChanges::Off => ChangeJobs::without_updates(scheduler.clone()),
+            WhichChanges::Text => jobs,
+            WhichChanges::TextAndDates => jobs.dates(true),
+            WhichChanges::TextAndMeta => jobs.meta(true),
+            WhichChanges::All => jobs.dates(true).meta(true),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
 
-use super::duration;
+use super::{duration, for_format};
 use crate::adapters::kafka::{ExpiredInput, KafkaOptions};
 use crate::cli::Usage;
 use crate::codec::{Decoder, Format};
@@ -78,8 +78,13 @@ impl KafkaSettings {
                 return Err(Usage("Kafka needs --brokers, --input-topic and --output-topic together".into()));
             }
         };
+        let decoder = if consumes {
+            for_format(decoder, self.kafka_format)?
+        } else {
+            decoder.format(self.kafka_format)
+        };
         let mut options = KafkaOptions::new(brokers, input, output)
-            .decoder(decoder.format(self.kafka_format))
+            .decoder(decoder)
             .commit_interval(self.commit_interval)
             .checkpoint_interval(self.checkpoint_interval)
             .accept_new_changelog(self.accept_new_changelog)

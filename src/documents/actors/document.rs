@@ -12,7 +12,7 @@ use bytestring::ByteString;
 
 use crate::documents::rule::{self, Merge};
 use crate::error::{Error, Result, catch_panic, excerpt};
-use crate::model::{Document, Head, Outcome, Output};
+use crate::model::{Document, Head, Meta, Outcome, Output};
 use crate::storage::DocumentStore;
 
 /// What an actor, its mailbox, its task and its shard's entry take before any Url or text.
@@ -107,6 +107,13 @@ pub struct Footprint {
 struct Version {
     head: Head,
     text: ByteString,
+    meta: Meta,
+}
+
+impl Version {
+    fn document(&self, url: ByteString) -> Document {
+        self.head.document(url, self.text.clone(), self.meta.clone())
+    }
 }
 
 enum Committed {
@@ -153,24 +160,21 @@ impl DocumentActor {
             return Err(Error::Invalid(format!("this actor does not own {}", excerpt(&document.url))));
         }
         let incoming = Head::of(&document);
-        let (head, change) = match rule::merge(self.latest_head()?.as_ref(), &incoming) {
+        let handling = document.handling;
+        let (head, change) = match rule::apply(self.latest_head()?.as_ref(), &incoming, handling.action) {
             Merge::Changed(head, change) => (head, change),
             Merge::Unchanged => return Ok(Outcome::Unchanged),
             Merge::Conflict => return Ok(Outcome::Conflict),
+            Merge::Blocked => return Ok(Outcome::Blocked),
         };
-        let text = if head.digest == incoming.digest {
-            document.text
-        } else {
-            self.known_text(allowance.as_deref())?
-        };
+        let has_incoming_content = (head.digest, head.meta) == (incoming.digest, incoming.meta);
+        let content = if has_incoming_content { document } else { self.known_content(allowance.as_deref())? };
+        let version = Version { head, text: content.text, meta: content.meta };
+        let document = version.document(self.url());
         self.staged.pop_if(|(last, _)| *last == batch);
         self.staged.reserve_exact(1);
-        self.staged.push((batch, Version { head, text: text.clone() }));
-        Ok(Outcome::Changed(Output {
-            document: head.document(self.url(), text),
-            change,
-            digest: head.digest,
-        }))
+        self.staged.push((batch, version));
+        Ok(Outcome::Changed(Output { document, change, digest: head.digest, job: handling.job }))
     }
 
     fn latest_head(&mut self) -> Result<Option<Head>> {
@@ -189,21 +193,21 @@ impl DocumentActor {
         })
     }
 
-    fn known_text(&self, allowance: Option<&TextAllowance>) -> Result<ByteString> {
+    fn known_content(&self, allowance: Option<&TextAllowance>) -> Result<Document> {
         if allowance.is_some_and(TextAllowance::is_exceeded) {
             return Err(Error::Overloaded("the batch's outputs are too large".into()));
         }
-        let text = self.latest_text()?;
+        let latest = self.latest()?;
         if let Some(allowance) = allowance {
-            allowance.spend(text.len());
+            allowance.spend(latest.text.len() + latest.meta.memory_bytes());
         }
-        Ok(text)
+        Ok(latest)
     }
 
-    fn latest_text(&self) -> Result<ByteString> {
+    fn latest(&self) -> Result<Document> {
         match self.staged.last() {
-            Some((_, version)) => Ok(version.text.clone()),
-            None => self.get()?.map(|document| document.text).ok_or_else(|| {
+            Some((_, version)) => Ok(version.document(self.url())),
+            None => self.get()?.ok_or_else(|| {
                 Error::Storage(format!("the stored text of {} has disappeared", excerpt(&self.url)))
             }),
         }
@@ -214,7 +218,7 @@ impl DocumentActor {
             Committed::NotLoaded | Committed::HeadOnly(_) => self.store.get(&self.url),
             Committed::Absent => Ok(None),
             Committed::Written(version) | Committed::Unwritten(version) => {
-                Ok(Some(version.head.document(self.url(), version.text.clone())))
+                Ok(Some(version.document(self.url())))
             }
         }
     }
@@ -229,13 +233,15 @@ impl DocumentActor {
     }
 
     fn write(&self, version: Version) -> Result<Committed> {
-        self.store.put(&self.url, version.head, &version.text)?;
+        self.store.put(&self.url, version.head, &version.text, &version.meta)?;
         Ok(Committed::Written(version))
     }
 
     fn footprint(&self) -> Footprint {
         let text = match &self.committed {
-            Committed::Written(version) | Committed::Unwritten(version) => version.text.len(),
+            Committed::Written(version) | Committed::Unwritten(version) => {
+                version.text.len() + version.meta.memory_bytes()
+            }
             _ => 0,
         };
         let unwritten = matches!(self.committed, Committed::Unwritten(_));

@@ -67,7 +67,7 @@ pub(crate) struct WriteUrls(pub Vec<ByteString>);
 pub(crate) struct PassivateAll;
 
 /// One part in this many of the budget is for the actors that have had only one update.
-const NEWCOMERS_PART: usize = 8;
+const NEWCOMERS_PART: usize = 16;
 
 struct LiveActors {
     store: DocumentStore,

@@ -358,6 +358,9 @@ impl Handler<WriteAll> for DocumentSupervisor {
     type Result = ResponseFuture<Result<()>>;
 
     fn handle(&mut self, _: WriteAll, _: &mut Context<Self>) -> Self::Result {
+        if !self.write_behind {
+            return Box::pin(async { Ok(()) });
+        }
         let write = |shard: Addr<Shard>| async move {
             let urls = shard.send(ListUnwritten).await??;
             for slice in urls.chunks(WRITE_BACK_SLICE) {

@@ -4,7 +4,7 @@
  * @typedef {number | bigint} U64
  * @typedef {'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'} Status
  * @typedef {{ emitted: number, unchanged: number, conflicts: number, rejected: number,
- *   live_actors: number }} DocumentStats
+ *   blocked: number, live_actors: number }} DocumentStats
  * @typedef {Record<Status, number> & { oldest_queued_seconds: number | null, paused: boolean,
  *   threads: number, busy: number, processed: number, unavailable: string | null }} JobStats
  * @typedef {{ topic: string, partition: number, committed: number | null, end: number | null,
@@ -16,17 +16,22 @@
  *   documents: DocumentStats | null, jobs: JobStats | null, kafka: KafkaStats | null,
  *   disk: DiskStats | null }} Stats
  * @typedef {{ time: number, source: string, reason: string }} Reject
- * @typedef {{ Url: string, PubDate: U64, FetchTime: U64, Text: string, FirstFetchTime: U64 }} Doc
+ * @typedef {{ Url: string, PubDate: U64, FetchTime: U64, FirstFetchTime: U64, Meta?: Record<string, string>,
+ *   Deleted?: boolean, Generation?: U64, Blocked?: boolean }} Listed
+ * @typedef {Listed & { Text: string }} Doc
+ * @typedef {'purge' | 'unblock' | 'reprocess'} Operation
+ * @typedef {{ urls: string[] } | { prefix: string }} Pages
  * @typedef {{ id: string, status: Status, error: string | null, attempts: number, priority: number,
  *   created_at: number, run_at: U64 | null, started_at: number | null, finished_at: number | null,
  *   timeout_ms: number | null, key: string | null, version: U64 | null, successor: string | null,
- *   idempotency_key: string | null, labels: Record<string, string> }} Job
+ *   idempotency_key: string | null, labels: Record<string, string>, purged: boolean }} Job
  * @typedef {{ bytes: Uint8Array, truncated: boolean }} Preview
  */
 
 const TOKEN_KEY = 'docfold.token';
 const TIMEOUT_MS = 15_000;
 const PREVIEW_BYTES = 4096;
+const STEP_PAGES = 1000;
 
 /** Fires `unauthorized` when the server wants a token, and `refused` when it turned one down. */
 export const auth = new EventTarget();
@@ -65,11 +70,13 @@ function exactIntegers(_key, value, context) {
 /**
  * @param {string} path
  * @param {string} [method]
+ * @param {string} [body]
  */
-async function request(path, method = 'GET') {
+async function request(path, method = 'GET', body = undefined) {
   const token = sessionStorage.getItem(TOKEN_KEY);
   const response = await fetch(path, {
     method,
+    body,
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     cache: 'no-store',
     redirect: 'manual',
@@ -90,8 +97,9 @@ async function request(path, method = 'GET') {
 /**
  * @param {string} path
  * @param {string} [method]
+ * @param {string} [body]
  */
-const json = async (path, method) => JSON.parse(await (await request(path, method)).text(), exactIntegers);
+const json = async (path, method, body) => JSON.parse(await (await request(path, method, body)).text(), exactIntegers);
 
 /** @param {string} id */
 const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
@@ -104,6 +112,26 @@ export const rejects = () => json('v1/rejects');
 
 /** @type {(url: string) => Promise<Doc>} */
 export const documentAt = (url) => json(`v1/documents?${new URLSearchParams({ url })}`);
+
+/** @type {(query: Record<string, string>) => Promise<{ documents: Listed[], next: string | null }>} */
+export const documents = (query) => json(`v1/documents/list?${new URLSearchParams(query)}`);
+
+/**
+ * Carries out an operation in steps, and returns how many pages it has matched.
+ * @param {Operation} operation
+ * @param {Pages & { dry_run?: boolean }} pages
+ * @param {(matched: number) => boolean} progress hears of each step, and says whether to go on
+ */
+export async function operate(operation, pages, progress) {
+  let matched = 0;
+  let cursor = null;
+  do {
+    const step = await json(`v1/documents/${operation}`, 'POST', JSON.stringify({ ...pages, cursor, limit: STEP_PAGES }));
+    matched += step.matched;
+    cursor = step.next;
+  } while (progress(matched) && cursor !== null);
+  return matched;
+}
 
 /** @type {(url: string) => Promise<Job>} */
 export const latestJob = (url) => json(`v1/documents/job?${new URLSearchParams({ url })}`);

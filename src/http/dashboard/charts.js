@@ -18,7 +18,7 @@ const HEIGHT = 100;
 
 /** @param {Stats} stats */
 const updates = ({ documents }) =>
-  documents ? documents.emitted + documents.unchanged + documents.conflicts + documents.rejected : 0;
+  documents ? documents.emitted + documents.unchanged + documents.conflicts + documents.rejected + documents.blocked : 0;
 
 export class Timeline {
   /** @type {Sample[]} */

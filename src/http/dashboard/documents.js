@@ -1,22 +1,59 @@
-// The Documents view: one Url's current state and its latest job.
+// The Documents view: one Url's current state and its latest job, or the pages under a prefix.
 
 import * as api from './api.js';
+import { listCard, statePill } from './browse.js';
+import { operationButton } from './confirm.js';
 import { card, clip, count, el, empty, facts, fill, message, newestOnly, notice, pill, route } from './dom.js';
 import { jobTimes } from './jobs.js';
 
 /** Laying out megabytes of text would freeze the page. */
 const SHOWN_CHARACTERS = 20_000;
 
-/** @param {api.Doc} doc */
-function documentCard(doc) {
+/** @param {string} text */
+const textPart = (text) => el('div', { class: 'part' }, el('h3', {}, 'Text'),
+  text ? el('pre', { tabindex: '0' }, clip(text, SHOWN_CHARACTERS)) : el('p', { class: 'muted' }, 'Empty'),
+  text.length > SHOWN_CHARACTERS && el('p', { class: 'muted' }, `The first ${count(SHOWN_CHARACTERS)} characters`));
+
+/** @param {Record<string, string>} meta */
+const metaPart = (meta) => el('section', { class: 'part', 'aria-label': 'Meta' }, el('h3', {}, 'Meta'),
+  el('dl', {}, ...Object.entries(meta).flatMap(([name, value]) => [el('dt', {}, clip(name, 40)), el('dd', {}, clip(value, 2000))])));
+
+/**
+ * @param {api.Doc} doc
+ * @param {() => void} changed
+ */
+function documentCard(doc, changed) {
   // Times are opaque: their unit is the producer's choice, so they are never shown as dates.
   const time = (/** @type {api.U64} */ value) => el('code', {}, String(value));
+  const pages = { urls: [doc.Url] };
   return card('Document',
-    el('code', { class: 'wrap url' }, doc.Url),
-    facts({ PubDate: time(doc.PubDate), FirstFetchTime: time(doc.FirstFetchTime), FetchTime: time(doc.FetchTime) }),
-    el('div', { class: 'part' }, el('h3', {}, 'Text'),
-      doc.Text ? el('pre', { tabindex: '0' }, clip(doc.Text, SHOWN_CHARACTERS)) : el('p', { class: 'muted' }, 'Empty'),
-      doc.Text.length > SHOWN_CHARACTERS && el('p', { class: 'muted' }, `The first ${count(SHOWN_CHARACTERS)} characters`)));
+    el('div', { class: 'spread' }, el('code', { class: 'wrap url' }, doc.Url), statePill(doc)),
+    facts({
+      PubDate: time(doc.PubDate), FirstFetchTime: time(doc.FirstFetchTime), FetchTime: time(doc.FetchTime),
+      Generation: doc.Generation !== undefined && time(doc.Generation),
+    }),
+    doc.Meta !== undefined && metaPart(doc.Meta),
+    !doc.Deleted && textPart(doc.Text),
+    el('div', { class: 'bar actions' },
+      !doc.Deleted && operationButton('Reprocess', 'reprocess', pages, changed),
+      doc.Blocked === true && operationButton('Unblock', 'unblock', pages, changed),
+      el('span', { class: 'grow' }),
+      !doc.Blocked && operationButton('Purge', 'purge', pages, changed)));
+}
+
+/**
+ * A lookup of a deleted page answers 410, and a listing has what is left of it.
+ * @type {(url: string) => Promise<api.Doc>}
+ */
+async function stateOf(url) {
+  try {
+    return await api.documentAt(url);
+  } catch (error) {
+    if (!api.hasStatus(error, 410)) throw error;
+    const { documents: [found] } = await api.documents({ prefix: url, deleted: 'true', limit: '1' });
+    if (found?.Url !== url || !found.Deleted) throw error;
+    return { ...found, Text: '' };
+  }
 }
 
 /** @param {string} url */
@@ -50,19 +87,25 @@ export function documentsView() {
     type: 'text', class: 'grow', 'aria-label': 'Url', placeholder: 'https://example.com/page',
     autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false', required: true,
   });
+  const prefixInput = el('input', {
+    type: 'text', class: 'grow', 'aria-label': 'Prefix', placeholder: 'https://example.com/',
+    autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false',
+  });
+  const deletedInput = el('input', { type: 'checkbox', change: browse });
   const outcome = el('div', { class: 'lookup', 'aria-live': 'polite' });
   const newest = newestOnly();
   let url = '';
+  let query = { prefix: '', deleted: 'false', cursor: '' };
   let stale = false;
 
   async function cards() {
-    if (!url) return [el('div', { class: 'card' }, empty('Look up a document', 'See a Url’s newest text, its original publication date and its latest job.'))];
-    return Promise.all([api.documentAt(url).then(documentCard), jobCard(url)]);
+    if (!url) return [await listCard(query, load)];
+    return Promise.all([stateOf(url).then((doc) => documentCard(doc, load)), jobCard(url)]);
   }
 
   function load() {
     stale = false;
-    return newest(cards(), (found) => fill(outcome, ...found), (error) => {
+    return newest(cards(), (found) => outcome.replaceChildren(...found), (error) => {
       stale = [0, 401, 503].some((status) => api.hasStatus(error, status));
       fill(outcome, el('div', { class: 'card' }, explain(error)));
     });
@@ -75,12 +118,26 @@ export function documentsView() {
     else location.assign(route('documents', { url: input.value }));
   }
 
+  /** @param {Event} event */
+  function browse(event) {
+    event.preventDefault();
+    const address = route('documents', { prefix: prefixInput.value, deleted: String(deletedInput.checked) });
+    if (address === location.hash) load();
+    else location.assign(address);
+  }
+
   return {
     title: 'Documents',
     element: el('div', { class: 'stack' }, el('h1', {}, 'Documents'),
-      el('form', { class: 'bar', role: 'search', submit }, input, el('button', { class: 'primary' }, 'Look up')), outcome),
+      el('form', { class: 'bar', role: 'search', submit }, input, el('button', { class: 'primary' }, 'Look up')),
+      el('form', { class: 'bar', submit: browse },
+        prefixInput, el('label', { class: 'bar' }, deletedInput, 'Deleted too'), el('button', {}, 'Browse')),
+      outcome),
     open(params) {
       url = input.value = params.get('url') ?? '';
+      prefixInput.value = params.get('prefix') ?? '';
+      deletedInput.checked = params.get('deleted') === 'true';
+      query = { prefix: prefixInput.value, deleted: String(deletedInput.checked), cursor: params.get('cursor') ?? '' };
       load();
     },
     // A document may be megabytes, so it is fetched again only after a failure that will pass.

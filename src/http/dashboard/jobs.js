@@ -118,11 +118,16 @@ function jobPanel(id, link, changed) {
 
   const load = () => newest(api.job(id), (job) => {
     finished = isFinished(job);
-    action.hidden = false;
+    action.hidden = job.purged;
     action.className = finished ? 'primary' : 'danger';
     fill(action, finished ? 'Retry' : 'Cancel job');
     fill(status, pill(job.status));
     fill(body, ...jobFacts(job, link));
+    if (job.purged) {
+      fill(previews.payload, empty('No contents', 'The page of this job has been purged.'));
+      fill(previews.result);
+      return;
+    }
     loadPreview('payload', 'Payload');
     if (job.status === 'succeeded') loadPreview('result', 'Result');
   }, (error) => {

@@ -17,7 +17,7 @@ const tile = (name, value, hint, tone, href) =>
 const documentTiles = (stats) => [
   tile('Emitted', stats.emitted, `${count(stats.live_actors)} Urls in memory`, 'succeeded'),
   tile('Unchanged', stats.unchanged, `${count(stats.conflicts)} conflicts`, 'cancelled'),
-  tile('Rejected', stats.rejected, 'since the start', 'failed'),
+  tile('Rejected', stats.rejected, stats.blocked ? `and ${count(stats.blocked)} of purged pages` : 'since the start', 'failed'),
 ];
 
 /** @param {api.JobStats} stats */

@@ -15,7 +15,7 @@ use futures::future::LocalBoxFuture;
 use super::answers::{HeldAnswers, Wait, WhenStored};
 use super::storage_messages::{
     Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
-    Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
+    Purge, Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
 };
 use crate::error::{Error, Result, catch_panic};
 use crate::jobs::backend::embedded::node_jobs::{NodeJobs, Unsynced};
@@ -314,6 +314,14 @@ impl Handler<TimeOut> for StorageActor {
 
     fn handle(&mut self, TimeOut(id, error): TimeOut, context: &mut Context<Self>) -> Self::Result {
         self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.finish_from_outside(id, &Verdict::Failed(error)))
+    }
+}
+
+impl Handler<Purge> for StorageActor {
+    type Result = WhenStored<()>;
+
+    fn handle(&mut self, Purge { key, generation }: Purge, context: &mut Context<Self>) -> Self::Result {
+        self.apply(Wait::All, context, |jobs| jobs.purge(&key, generation))
     }
 }
 

@@ -99,6 +99,14 @@ pub(crate) struct Settle(pub Id, pub Verdict);
 #[rtype(result = "Result<Option<Job>>")]
 pub(crate) struct TimeOut(pub Id, pub String);
 
+/// Purges the jobs of `key` that are of a generation below `generation`.
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(crate) struct Purge {
+    pub key: String,
+    pub generation: u64,
+}
+
 /// Stores a whole job, and answers whether it did.
 #[derive(Message)]
 #[rtype(result = "Result<bool>")]

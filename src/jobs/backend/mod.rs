@@ -58,6 +58,8 @@ pub struct Stats {
     pub processed: u64,
     /// While this node is backing off, why its processor is unavailable.
     pub unavailable: Option<String>,
+    /// The change jobs that this node has dropped since it started, as older than their key's version.
+    pub stale_changes: u64,
 }
 
 impl Stats {
@@ -149,6 +151,9 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Cancels a job. A claim on it, and so on its key, lasts until it is settled.
     fn cancel(&self, id: Id) -> Pending<Option<Job>>;
+
+    /// For each key, purges its jobs of the generations below the one that it comes with.
+    async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()>;
 
     /// Fails a job that this scheduler has claimed, with `error`. The claim lasts until it is settled.
     fn time_out(&self, id: Id, error: String);

@@ -4,13 +4,15 @@
 
 use super::{Policy, storable, supersede};
 use crate::error::{Error, Result};
-use crate::model::{Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, NewJob};
+use crate::model::{Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, KeyVersion, NewJob, Staleness};
 
 /// What is stored that bears on an arriving job.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Known {
     /// The state of the job's key.
     pub key: Option<KeyState>,
+    /// The newest job of that key.
+    pub latest: Option<Latest>,
     /// The job that the same idempotency key leads to.
     pub twin: Option<Twin>,
     /// How many jobs are queued. It need be exact only at or above the limit.
@@ -18,6 +20,22 @@ pub(crate) struct Known {
     /// The rank for a job that has none.
     pub next_rank: u64,
     pub now: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Latest {
+    version: KeyVersion,
+    /// Its priority, if it is waiting.
+    waiting_at: Option<i32>,
+}
+
+impl Latest {
+    pub fn of(job: &Job) -> Self {
+        Self {
+            version: job.key_version(),
+            waiting_at: (job.status == JobState::Queued).then_some(job.priority),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +73,15 @@ pub(crate) struct Addition {
 impl Plan {
     /// No job is added, because the job `id` makes that unnecessary.
     fn skip(id: Id, key_state: Option<KeyState>) -> Self {
-        Self { answer: Accepted { id, added: false }, key_state, addition: None }
+        Self { answer: Accepted { id, added: false, stale: None }, key_state, addition: None }
+    }
+
+    /// `job` is not added, because `key` has had a higher version.
+    fn too_old(job: &Job, key: KeyState) -> Self {
+        let mut plan = Self::skip(key.latest, None);
+        let is_same = key.fingerprint == job.fingerprint;
+        plan.answer.stale = Some(if is_same { Staleness::SameContent } else { Staleness::OtherContent });
+        plan
     }
 
     /// Adds `record`. If it `leads` its key, it becomes the key's newest job.
@@ -66,13 +92,13 @@ impl Plan {
             let mut state = KeyState::of(job);
             if let Some(before) = known.key {
                 // A retry has the version of the job that it repeats, which may be below the key's.
-                state.version = state.version.max(before.version);
+                state = state.raised_to(before.highest());
                 supersedes = Some(before.latest);
             }
             key_state = Some(state);
         }
         let takes_idempotency_key = job.idempotency_key.is_some() && known.twin.is_none();
-        let answer = Accepted { id: job.id, added: true };
+        let answer = Accepted { id: job.id, added: true, stale: None };
         Self { answer, key_state, addition: Some(Addition { record, takes_idempotency_key, supersedes }) }
     }
 }
@@ -86,30 +112,41 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
         }
         return Ok(Plan::skip(id, None));
     }
-    if let Some(plan) = skip_for_key(&new, known.key)? {
+    if let Some(plan) = skip_for_key(&new, known)? {
         return Ok(plan);
     }
     if new.limited && known.queued >= policy.max_queued {
         return Err(backlog_full(policy.max_queued));
     }
     let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
-    let job = Job { created_at: known.now, run_at, rank: known.next_rank, ..new.job };
+    let inherited = known.latest.and_then(|latest| latest.waiting_at).filter(|_| new.inherits_priority);
+    let priority = inherited.map_or(new.job.priority, |inherited| inherited.max(new.job.priority));
+    let job = Job { created_at: known.now, run_at, rank: known.next_rank, priority, ..new.job };
     let leads_its_key = true;
     Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, leads_its_key))
 }
 
 /// The plan for a submission that its key makes unnecessary, if it does.
-fn skip_for_key(new: &NewJob, key: Option<KeyState>) -> Result<Option<Plan>> {
-    let version = KeyState::of(&new.job).version;
-    let Some(key) = key else {
+fn skip_for_key(new: &NewJob, known: &Known) -> Result<Option<Plan>> {
+    let version = new.job.key_version();
+    let Some(key) = known.key else {
         return Ok(if new.intent == Intent::Confirm { Some(Plan::skip(Id::nil(), None)) } else { None });
     };
     match new.intent {
         Intent::Repeat(id) if id == key.latest => Ok(None),
         Intent::Repeat(_) => Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest))),
-        _ if version <= key.version => Ok(Some(Plan::skip(key.latest, None))),
+        // The key's own version can be higher than its job's, after a change that needed no job.
+        Intent::Reprocess => Ok(match known.latest {
+            Some(latest) if latest.version > version => Some(Plan::too_old(&new.job, key)),
+            Some(latest) if latest.version == version && latest.waiting_at >= Some(new.job.priority) => {
+                Some(Plan::skip(key.latest, None))
+            }
+            _ => None,
+        }),
+        _ if version < key.highest() => Ok(Some(Plan::too_old(&new.job, key))),
+        _ if version == key.highest() => Ok(Some(Plan::skip(key.latest, None))),
         Intent::Confirm if key.fingerprint == new.job.fingerprint => {
-            Ok(Some(Plan::skip(key.latest, Some(KeyState { version, ..key }))))
+            Ok(Some(Plan::skip(key.latest, Some(key.raised_to(version)))))
         }
         Intent::Confirm | Intent::Version => Ok(None),
     }
@@ -136,8 +173,8 @@ pub(crate) fn put(
     known.twin = known.twin.filter(|twin| twin.id != id);
 
     record.job = normalised(record.job, &known);
-    let own_order = (KeyState::of(&record.job).version, id);
-    let newer = known.key.filter(|key| (key.version, key.latest) > own_order);
+    let own_order = (record.job.key_version(), id);
+    let newer = known.key.filter(|key| (key.highest(), key.latest) > own_order);
     if let Some(key) = newer {
         record.job = supersede(record.job, key.latest, known.now);
     }
@@ -187,12 +224,29 @@ mod tests {
         let key = KeyState::of(&new(10, "a", Intent::Version).job);
         let raised = KeyState { version: (30, 0), ..key };
         assert_eq!(plan(new(30, "a", Intent::Confirm), Some(key)), Plan::skip(key.latest, Some(raised)));
-        assert_eq!(plan(new(20, "b", Intent::Version), Some(raised)), Plan::skip(key.latest, None));
+        let stale = plan(new(20, "b", Intent::Version), Some(raised));
+        assert_eq!((stale.addition, stale.answer.stale), (None, Some(Staleness::OtherContent)));
         assert_eq!(
             plan(new(30, "b", Intent::Confirm), Some(key)).addition.unwrap().supersedes,
             Some(key.latest)
         );
         assert_eq!(plan(new(30, "b", Intent::Confirm), None), Plan::skip(Id::nil(), None));
+    }
+
+    #[test]
+    fn a_reprocessing_neither_hides_nor_delays_a_newer_job() {
+        let priority_beside = |version, status, own_version| {
+            let job = Job { status, ..new(version, "", Intent::Version).job };
+            let key = KeyState::of(&job).raised_to((0, 99, 0));
+            let known = Known { latest: Some(Latest::of(&job)), ..with_key(Some(key)) };
+            let again =
+                NewJob { inherits_priority: true, ..new(own_version, "", Intent::Reprocess).priority(-1) };
+            submit(again, &known, &Policy::DEFAULT).unwrap().addition.map(|added| added.record.job.priority)
+        };
+        assert_eq!(priority_beside(20, JobState::Succeeded, 20), Some(-1));
+        assert_eq!(priority_beside(20, JobState::Succeeded, 10), None);
+        assert_eq!(priority_beside(20, JobState::Queued, 20), None);
+        assert_eq!(priority_beside(20, JobState::Queued, 30), Some(0));
     }
 
     #[test]

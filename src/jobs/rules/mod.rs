@@ -1,5 +1,5 @@
 //! Every transition of a job. These functions are given the time, and know nothing of actors or
-//! storage, so one node and many decide alike. None of them changes a finished job.
+//! storage, so one node and many decide alike. None of them changes a finished job's status.
 
 pub(crate) mod arrival;
 
@@ -94,6 +94,17 @@ pub(crate) fn supersede(job: Job, successor: Id, now: u64) -> Job {
         JobState::Queued => Job { successor: Some(successor), ..finish(job, JobState::Cancelled, None, now) },
         _ => job,
     }
+}
+
+/// Whether a purge that has started `generation` of the job's page has yet to reach the job.
+pub(crate) fn is_to_purge(job: &Job, generation: u64) -> bool {
+    job.generation < generation && !job.purged
+}
+
+/// The job once its page is purged. The backend removes its payload and result.
+pub(crate) fn purge(job: Job, now: u64) -> Job {
+    let job = if job.status.is_finished() { job } else { finish(job, JobState::Cancelled, None, now) };
+    Job { error: None, fingerprint: None, purged: true, ..job }
 }
 
 /// Whether a job has been caught in so many deaths of the process that it must now run with no other

@@ -12,7 +12,7 @@ use bytestring::ByteString;
 use serde::Deserialize;
 
 use crate::error::Result;
-use crate::model::{Digest, Document, Head};
+use crate::model::{Digest, Document, Head, Meta};
 use crate::storage::kv::Kv;
 use crate::storage::record::{self, damaged};
 use crate::storage::sled::body::Body;
@@ -62,8 +62,18 @@ pub(super) fn decode(kv: &dyn Kv, key: &[u8], value: &[u8]) -> Result<(Head, Doc
         url_bytes,
         body,
     } = record::decode(value)?;
-    let head =
-        Head { first_fetch_time, pub_date, fetch_time, digest: Digest(digest), first_text, latest_pub_date };
+    let head = Head {
+        first_fetch_time,
+        pub_date,
+        fetch_time,
+        digest: Digest(digest),
+        first_text,
+        latest_pub_date,
+        meta: None,
+        deleted: false,
+        generation: 0,
+        blocked: false,
+    };
     let body = Bytes::from(body.read(kv, || [b"t", &Digest::of(key).0[..]].concat())?);
     let (url, text) = body.split_at_checked(url_bytes).ok_or_else(|| damaged("it is too short"))?;
     if Digest::of(text) != head.digest {
@@ -72,5 +82,5 @@ pub(super) fn decode(kv: &dyn Kv, key: &[u8], value: &[u8]) -> Result<(Head, Doc
     let url =
         ByteString::try_from(if url.is_empty() { &key[HEADS.len()..] } else { url }).map_err(damaged)?;
     let text = ByteString::try_from(body.slice_ref(text)).map_err(damaged)?;
-    Ok((head, head.document(url, text)))
+    Ok((head, head.document(url, text, Meta::default())))
 }

@@ -8,12 +8,14 @@
 //!
 //! A value is protobuf, so a field can be added without rewriting the records that lack it.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use bytestring::ByteString;
 use prost::Message;
 
 use crate::error::Result;
-use crate::model::{Digest, Document, Head};
+use crate::model::{Digest, Document, Head, Meta};
 use crate::storage::record::damaged;
 use crate::storage::sled::body::unpack;
 
@@ -22,9 +24,9 @@ const NOTES: &[u8] = b"m";
 /// The engine keeps some keys in memory, and takes none over 64 KiB.
 const URL_BYTES_IN_KEY: usize = 1024;
 /// LZ4 saves too little on a shorter text to pay for its time.
-const PACKED_FROM: usize = 4096;
+const PACKED_FROM: usize = 1024;
 
-/// All that a fold or a listing reads. Tags 7 to 15 are kept for a page's generation, flags and metadata.
+/// All that a fold reads.
 #[derive(Message)]
 struct StoredHead {
     #[prost(uint64, tag = "1")]
@@ -39,6 +41,15 @@ struct StoredHead {
     first_text: Option<u32>,
     #[prost(uint64, optional, tag = "6")]
     latest_pub_date: Option<u64>,
+    #[prost(uint64, tag = "7")]
+    generation: u64,
+    #[prost(bool, tag = "8")]
+    deleted: bool,
+    #[prost(bool, tag = "9")]
+    blocked: bool,
+    /// Empty if there is no metadata.
+    #[prost(bytes = "vec", tag = "10")]
+    meta_digest: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -53,6 +64,8 @@ struct StoredDocument {
     /// Whether the text is compressed with LZ4.
     #[prost(bool, tag = "4")]
     packed: bool,
+    #[prost(btree_map = "string, string", tag = "5")]
+    meta: BTreeMap<String, String>,
 }
 
 /// A [`StoredDocument`], read without copying its text.
@@ -73,6 +86,11 @@ pub(super) fn document_key(url: &str) -> Vec<u8> {
     [DOCUMENTS, &url.as_bytes()[..URL_BYTES_IN_KEY], &Digest::of(url).0].concat()
 }
 
+/// What the key of every Url with `prefix` starts with.
+pub(super) fn key_prefix(prefix: &str) -> Vec<u8> {
+    ordered_part(&document_key(prefix)).to_vec()
+}
+
 /// The part of a document's key that sorts as its Url does. Long Urls can share it.
 pub(super) fn ordered_part(key: &[u8]) -> &[u8] {
     &key[..key.len().min(DOCUMENTS.len() + URL_BYTES_IN_KEY)]
@@ -83,12 +101,11 @@ pub(super) fn may_share_its_start(key: &[u8]) -> bool {
     key.len() >= DOCUMENTS.len() + URL_BYTES_IN_KEY
 }
 
-pub(super) fn encode(url: &str, head: Head, text: &ByteString) -> Vec<u8> {
-    let Head { first_fetch_time, pub_date, fetch_time, digest, first_text, latest_pub_date } = head;
-    let digest = digest.0.to_vec();
+pub(super) fn encode(url: &str, head: Head, text: &ByteString, meta: &Meta) -> Vec<u8> {
     let packed = text.len() >= PACKED_FROM;
     let stored = StoredDocument {
-        head: StoredHead { first_fetch_time, pub_date, fetch_time, digest, first_text, latest_pub_date },
+        head: stored_head(head),
+        meta: meta.entries().clone(),
         url: if url.len() > URL_BYTES_IN_KEY { Bytes::copy_from_slice(url.as_bytes()) } else { Bytes::new() },
         text: if packed {
             lz4_flex::compress_prepend_size(text.as_bytes()).into()
@@ -105,22 +122,53 @@ pub(super) fn decode_head(value: &[u8]) -> Result<Head> {
 }
 
 pub(super) fn decode(key: &[u8], value: &[u8]) -> Result<(Head, Document)> {
-    let StoredDocument { head, mut url, mut text, packed } =
+    decode_as(key, value, true)
+}
+
+/// As `decode`. Unless it is `with_text`, the text is left empty.
+pub(super) fn decode_as(key: &[u8], value: &[u8], with_text: bool) -> Result<(Head, Document)> {
+    let StoredDocument { head, mut url, mut text, packed, meta } =
         StoredDocument::decode(value).map_err(damaged)?;
     if url.is_empty() {
         url =
             Bytes::copy_from_slice(key.strip_prefix(DOCUMENTS).ok_or_else(|| damaged("it is no document"))?);
     }
-    if packed {
+    if !with_text {
+        text = Bytes::new();
+    } else if packed {
         text = unpack(&text)?.into();
     }
     let head = head_of(head)?;
     let url = ByteString::try_from(url).map_err(damaged)?;
-    Ok((head, head.document(url, ByteString::try_from(text).map_err(damaged)?)))
+    Ok((head, head.document(url, ByteString::try_from(text).map_err(damaged)?, meta.into())))
+}
+
+fn stored_head(head: Head) -> StoredHead {
+    StoredHead {
+        first_fetch_time: head.first_fetch_time,
+        pub_date: head.pub_date,
+        fetch_time: head.fetch_time,
+        digest: head.digest.0.to_vec(),
+        first_text: head.first_text,
+        latest_pub_date: head.latest_pub_date,
+        generation: head.generation,
+        deleted: head.deleted,
+        blocked: head.blocked,
+        meta_digest: head.meta.map(|digest| digest.0.to_vec()).unwrap_or_default(),
+    }
 }
 
 fn head_of(stored: StoredHead) -> Result<Head> {
-    let StoredHead { first_fetch_time, pub_date, fetch_time, digest, first_text, latest_pub_date } = stored;
-    let digest = Digest(digest.try_into().map_err(|_| damaged("it has no digest"))?);
-    Ok(Head { first_fetch_time, pub_date, fetch_time, digest, first_text, latest_pub_date })
+    Ok(Head {
+        first_fetch_time: stored.first_fetch_time,
+        pub_date: stored.pub_date,
+        fetch_time: stored.fetch_time,
+        digest: Digest(stored.digest.try_into().map_err(|_| damaged("it has no digest"))?),
+        first_text: stored.first_text,
+        latest_pub_date: stored.latest_pub_date,
+        generation: stored.generation,
+        deleted: stored.deleted,
+        blocked: stored.blocked,
+        meta: stored.meta_digest.try_into().ok().map(Digest),
+    })
 }

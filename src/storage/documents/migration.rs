@@ -14,7 +14,7 @@ use super::{DocumentStore, FORMAT, format_1};
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::model::{Document, Head};
-use crate::storage::directory::{Directory, SALVAGE, remove_files};
+use crate::storage::directory::{Directory, SALVAGE, latest_salvage, remove_files};
 use crate::storage::{DatabaseOptions, SledDatabase};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
@@ -56,6 +56,11 @@ impl Pass {
 pub(super) fn migrate(directory: &Arc<Directory>, options: &StoreOptions) -> Result<()> {
     tracing::info!(directory = %directory.path.display(), "migrating the documents to format {FORMAT}");
     let started = Instant::now();
+    let has_old_files =
+        [directory.path.clone(), latest_salvage(&directory.path)].iter().any(|path| path.join("db").exists());
+    if !has_old_files && directory.path.join(STORE).exists() {
+        return Err(directory.damaged("its FORMAT file names format 1, and its files are of format 2"));
+    }
     let remove_draft = || remove_files(&directory.path, |name| name == STORE);
     remove_draft()?;
     let documents = match copy_and_verify(directory, options) {
@@ -63,8 +68,8 @@ pub(super) fn migrate(directory: &Arc<Directory>, options: &StoreOptions) -> Res
         Err(error) => {
             let _ = remove_draft();
             return Err(Error::Storage(format!(
-                "{error}; the migration to format {FORMAT} needs room for a second copy of the documents, and \
-                 begins again at the next start"
+                "{error}; the migration to format {FORMAT} has been undone, and begins again at the next start, \
+                 with a second copy of the documents on the disk"
             )));
         }
     };
@@ -88,7 +93,7 @@ fn copy_and_verify(directory: &Arc<Directory>, options: &StoreOptions) -> Result
         Ok((head, document)) => {
             failpoint::hit("migration::copying");
             copied.add(head, &document);
-            new.put(document.url(), head, &document.text)
+            new.put(document.url(), head, &document.text, &document.meta)
         }
         Err(error) if salvaging => {
             tracing::warn!(%error, "leaving out a document");

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::record;
 use crate::error::Result;
-use crate::model::{Document, Head};
+use crate::model::{Document, Head, Meta};
 
 /// Where document actors keep their committed state.
 #[derive(Clone)]
@@ -50,8 +50,8 @@ impl DocumentStore {
     }
 
     /// Replaces a Url's state. While the Url has an actor, only that may call it.
-    pub(crate) fn put(&self, url: &str, head: Head, text: &ByteString) -> Result<()> {
-        self.records.put(&layout::document_key(url), &layout::encode(url, head, text))
+    pub(crate) fn put(&self, url: &str, head: Head, text: &ByteString, meta: &Meta) -> Result<()> {
+        self.records.put(&layout::document_key(url), &layout::encode(url, head, text, meta))
     }
 
     pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {

@@ -31,7 +31,7 @@ impl StoreOptions {
     fn engine(&self, journaled: bool) -> LsmOptions {
         let run_bytes = (self.memory_bytes / 3).clamp(SMALLEST_RUN, LARGEST_RUN);
         let cache_bytes = self.memory_bytes.saturating_sub(2 * run_bytes).max(SMALLEST_RUN) as u64;
-        LsmOptions { journaled, run_bytes, cache_bytes, min_free_bytes: self.min_free_bytes }
+        LsmOptions { journaled, run_bytes, cache_bytes, min_free_bytes: self.min_free_bytes, is_draft: false }
     }
 }
 
@@ -39,7 +39,6 @@ impl DocumentStore {
     /// Opens or creates the store in the directory `path`. A cache that cannot be opened starts empty.
     pub(crate) fn open(path: &Path, options: &StoreOptions) -> Result<Self> {
         let directory = Arc::new(Directory::open(path, &options.role, FORMAT)?);
-        directory::check_space_to_open(path, options.min_free_bytes)?;
         let Some(format) = directory.format else { return Self::set_up(&directory, options) };
         match Self::reopen(&directory, format, options) {
             Err(error) if options.role != Role::OnlyCopy => {
@@ -56,10 +55,14 @@ impl DocumentStore {
 
     fn set_up(directory: &Arc<Directory>, options: &StoreOptions) -> Result<Self> {
         let path = directory.path.join(STORE);
-        if lsm::has_records(&path) || sled_files::has_commits(&directory.path) {
+        if lsm::has_records(&path)
+            || lsm::has_records(&directory::latest_salvage(&path))
+            || sled_files::has_commits(&directory.path)
+        {
             return Err(directory.damaged("its FORMAT file is missing"));
         }
         remove_files(&directory.path, |name| name == STORE)?;
+        directory::check_space_to_open(&directory.path, options.min_free_bytes)?;
         LsmDatabase::create(directory, &path)?;
         directory.mark(FORMAT)?;
         Self::reopen(directory, FORMAT, options)
@@ -97,7 +100,8 @@ impl DocumentStore {
         path: &Path,
         options: &StoreOptions,
     ) -> Result<Self> {
-        Ok(Self { records: Arc::new(LsmDatabase::open(directory.clone(), path, options.engine(false))?) })
+        let options = LsmOptions { is_draft: true, ..options.engine(false) };
+        Ok(Self { records: Arc::new(LsmDatabase::open(directory.clone(), path, options)?) })
     }
 }
 
@@ -157,6 +161,16 @@ mod tests {
         for role in [cache("a"), Role::OnlyCopy] {
             assert!(refusal(directory.path(), role).contains("is damaged"));
         }
+        fs::write(&marker, "docfold format 2\nonly copy\n").unwrap();
+        assert_eq!(note(directory.path(), Role::OnlyCopy), Some(7));
+    }
+
+    #[test]
+    fn a_format_file_that_was_set_back_costs_no_document() {
+        let directory = filled(Role::OnlyCopy);
+        let marker = directory.path().join("FORMAT");
+        fs::write(&marker, "docfold format 1\nonly copy\n").unwrap();
+        assert!(refusal(directory.path(), Role::OnlyCopy).contains("its files are of format 2"));
         fs::write(&marker, "docfold format 2\nonly copy\n").unwrap();
         assert_eq!(note(directory.path(), Role::OnlyCopy), Some(7));
     }

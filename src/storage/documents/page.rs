@@ -8,17 +8,20 @@ use std::collections::BTreeMap;
 use bytestring::ByteString;
 
 use super::DocumentStore;
-use super::layout::{self, DOCUMENTS, ordered_part};
+use super::layout::{self, ordered_part};
 use crate::error::Result;
-use crate::model::{Document, Head};
+use crate::model::{Document, Head, Listing, Scan, UrlRange};
 
-const PAGE_DOCUMENTS: usize = 512;
 const PAGE_BYTES: usize = 1 << 20;
+/// A listing ends once it holds this much, or has passed this many documents that were not wanted.
+const LISTING_BYTES: usize = 4 << 20;
+const LISTING_SKIPS: usize = 20_000;
 
 /// The smallest Urls of those that it is offered.
 #[derive(Default)]
 struct Page {
     documents: BTreeMap<ByteString, (Head, Document)>,
+    limit: usize,
     bytes: usize,
     /// The smallest Url that did not fit. Taking a greater one would leave a gap.
     left_out: Option<ByteString>,
@@ -32,7 +35,7 @@ impl Page {
         self.bytes += document.size();
         self.documents.insert(document.url.clone(), (head, document));
         while self.documents.len() > 1
-            && (self.documents.len() > PAGE_DOCUMENTS || self.bytes > PAGE_BYTES)
+            && (self.documents.len() > self.limit || self.bytes > PAGE_BYTES)
             && let Some((url, (_, document))) = self.documents.pop_last()
         {
             self.bytes -= document.size();
@@ -41,44 +44,79 @@ impl Page {
     }
 
     fn is_full(&self) -> bool {
-        self.left_out.is_some() || self.documents.len() == PAGE_DOCUMENTS || self.bytes > PAGE_BYTES / 2
+        self.left_out.is_some() || self.documents.len() == self.limit || self.bytes > PAGE_BYTES / 2
     }
 }
 
 impl DocumentStore {
-    /// The next few documents whose Url is above `after`, with their heads. Empty at the end.
-    pub(crate) fn page(&self, after: &str) -> Result<Vec<(Head, Document)>> {
-        let mut page = Page::default();
-        let mut last_key = ordered_part(&layout::document_key(after)).to_vec();
-        'scanning: while !page.is_full() || layout::may_share_its_start(&last_key) {
-            let entries = self.records.scan(&last_key, PAGE_DOCUMENTS)?;
-            if entries.is_empty() {
-                break;
+    /// One step of `scan`, over the Urls that are `wanted`. Its cost does not depend on the store's size.
+    pub(crate) fn list(&self, scan: &Scan, wanted: impl Fn(&str) -> bool) -> Result<Listing> {
+        // One more document than is asked for shows whether there is a next page.
+        let mut step = Scan { limit: scan.limit + 1, ..scan.clone() };
+        let (mut documents, mut bytes, mut skipped) = (Vec::new(), 0, 0);
+        loop {
+            let page = self.page(&step)?;
+            if page.is_empty() {
+                return Ok(Listing { documents, next: None });
             }
+            for (_, document) in page {
+                let is_listed = wanted(document.url()) && (scan.range.deleted || !document.deleted);
+                let is_full = documents.len() == scan.limit || bytes > LISTING_BYTES;
+                if (is_listed && is_full) || skipped == LISTING_SKIPS {
+                    return Ok(Listing { documents, next: Some(step.range.after) });
+                }
+                document.url().clone_into(&mut step.range.after);
+                if is_listed {
+                    bytes += document.size();
+                    documents.push(document);
+                } else {
+                    skipped += 1;
+                }
+            }
+        }
+    }
+
+    /// The first few documents of the scan's range, deleted ones too, with their heads. Empty at the end.
+    fn page(&self, scan: &Scan) -> Result<Vec<(Head, Document)>> {
+        let UrlRange { prefix, after, .. } = &scan.range;
+        let key_prefix = layout::key_prefix(prefix);
+        let mut page = Page { limit: scan.limit, ..Page::default() };
+        let mut last_key = layout::key_prefix(after.max(prefix));
+        // A scan starts above its key, and the prefix may be a Url itself.
+        let mut entries = Vec::new();
+        if let Some(value) = self.records.get(&last_key)? {
+            entries.push((last_key.as_slice().into(), value));
+        }
+        entries.extend(self.records.scan(&last_key, scan.limit)?);
+        'scanning: while !entries.is_empty() {
             for (key, value) in entries {
                 let is_past_the_page =
                     page.left_out.is_some() && ordered_part(&key) != ordered_part(&last_key);
-                if !key.starts_with(DOCUMENTS) || is_past_the_page {
+                if !key.starts_with(&key_prefix) || is_past_the_page {
                     break 'scanning;
                 }
-                let (head, document) = layout::decode(&key, &value)?;
-                if document.url() > after {
+                let (head, document) = layout::decode_as(&key, &value, scan.with_text)?;
+                if document.url() > after.as_str() && document.url().starts_with(prefix) {
                     page.offer(head, document);
                 }
                 last_key = key.to_vec();
             }
+            if page.is_full() && !layout::may_share_its_start(&last_key) {
+                break;
+            }
+            entries = self.records.scan(&last_key, scan.limit)?;
         }
         Ok(page.documents.into_values().collect())
     }
 
     /// Gives `visit` every document, in order.
     pub(super) fn for_each(&self, mut visit: impl FnMut(Head, &Document)) -> Result<()> {
-        let mut page = self.page("")?;
+        let mut page = self.page(&Scan::export(UrlRange::default()))?;
         while let Some((_, last)) = page.last() {
             for (head, document) in &page {
                 visit(*head, document);
             }
-            page = self.page(last.url())?;
+            page = self.page(&Scan::export(UrlRange::default().after(last.url())))?;
         }
         Ok(())
     }
@@ -98,7 +136,7 @@ mod tests {
             let url = start + &rng.u32(..900).to_string()[..1] + &"x".repeat(rng.usize(..300));
             let text = "text ".repeat([0, 9, 2000, 300_000][rng.usize(..301) / 100]);
             let document = Document::new(url.clone(), rng.u64(..), text);
-            store.put(&url, Head::of(&document), &document.text).unwrap();
+            store.put(&url, Head::of(&document), &document.text, &document.meta).unwrap();
             assert_eq!(store.head(&url), Ok(Some(Head::of(&document))));
             written.insert(url, document);
         }
@@ -106,5 +144,17 @@ mod tests {
         let mut read = Vec::new();
         store.for_each(|_, document| read.push(document.clone())).unwrap();
         assert!(read.iter().eq(written.values()));
+
+        for prefix in ["1", "b", "none", &"b".repeat(1024), &("b".repeat(70_000) + "3")] {
+            let (mut listed, mut after) = (Vec::new(), Some(String::new()));
+            while let Some(url) = after {
+                let scan = Scan::listing(UrlRange::default().prefix(prefix).after(url), 97);
+                let listing = store.list(&scan, |url| url.len() % 3 > 0).unwrap();
+                listed.extend(listing.documents.iter().map(|document| document.url().to_owned()));
+                after = listing.next;
+            }
+            let wanted = written.keys().filter(|url| url.starts_with(prefix) && url.len() % 3 > 0);
+            assert!(listed.iter().eq(wanted));
+        }
     }
 }

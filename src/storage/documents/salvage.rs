@@ -1,6 +1,5 @@
 //! Builds a new store from what is intact in a damaged one, and leaves the damaged files as they are.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +7,6 @@ use std::sync::Arc;
 use super::opening::StoreOptions;
 use super::{DocumentStore, layout};
 use crate::error::Result;
-use crate::model::Head;
 use crate::storage::directory::{DRAFT, Directory, SALVAGE, SALVAGED, io_error, remove_files};
 use crate::storage::lsm::scavenge;
 
@@ -23,7 +21,7 @@ pub(super) fn salvage(directory: &Arc<Directory>, damaged: &Path, options: &Stor
     scavenge(damaged, |key, value| {
         let Ok((head, document)) = layout::decode(key, value) else { return Ok(()) };
         match store.head(document.url())? {
-            Some(kept) if rank(&kept) >= rank(&head) => return Ok(()),
+            Some(kept) if kept.rank() >= head.rank() => return Ok(()),
             Some(_) => {}
             None => documents += 1,
         }
@@ -41,9 +39,4 @@ pub(super) fn salvage(directory: &Arc<Directory>, damaged: &Path, options: &Stor
         salvaged.display()
     );
     Ok(salvaged)
-}
-
-/// Each state of a Url ranks above the one before it.
-fn rank(head: &Head) -> (u64, Reverse<u64>) {
-    (head.fetch_time, Reverse(head.first_fetch_time))
 }

@@ -16,9 +16,9 @@ use super::Fault;
 use super::tree::LATEST;
 
 /// How many new runs are merged at once.
-const RUNS_TO_MERGE: u8 = 8;
+const RUNS_TO_MERGE: u8 = 16;
 /// Past this many new runs, each further one is delayed a little longer than the last.
-const UNDELAYED_RUNS: usize = 16;
+const UNDELAYED_RUNS: usize = 32;
 const DELAY_PER_RUN: Duration = Duration::from_millis(50);
 /// With this many new runs, new data is refused.
 pub(super) const REFUSING_RUNS: usize = 160;

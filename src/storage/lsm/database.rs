@@ -37,6 +37,8 @@ pub(crate) struct LsmOptions {
     pub run_bytes: usize,
     pub cache_bytes: u64,
     pub min_free_bytes: u64,
+    /// A draft is opened again under the same lock, so its close waits for the threads however long that takes.
+    pub is_draft: bool,
 }
 
 pub(crate) struct LsmDatabase {
@@ -201,7 +203,11 @@ impl Records for LsmDatabase {
     fn check_space(&self) -> Result<()> {
         let engine = &self.engine;
         engine.check_failure()?;
-        directory::check_space(&engine.directory.path, engine.options.min_free_bytes)?;
+        let reserved = engine.state.lock().reserved_bytes;
+        directory::check_space(
+            &engine.directory.path,
+            engine.options.min_free_bytes.saturating_add(reserved),
+        )?;
         let state = engine.state.lock();
         let is_slow = state.sealed.as_ref().is_some_and(|sealed| sealed.since.elapsed() > SLOW_RUN);
         if is_slow || state.runs >= REFUSING_RUNS {
@@ -221,6 +227,10 @@ impl Drop for LsmDatabase {
         engine.closing.set();
         let mut state = engine.state.lock();
         engine.changed.notify_all();
-        engine.changed.wait_while_for(&mut state, |state| state.threads > 0, CLOSE_PATIENCE);
+        if engine.options.is_draft {
+            engine.changed.wait_while(&mut state, |state| state.threads > 0);
+        } else {
+            engine.changed.wait_while_for(&mut state, |state| state.threads > 0, CLOSE_PATIENCE);
+        }
     }
 }

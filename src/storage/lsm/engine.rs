@@ -35,6 +35,8 @@ pub(super) struct State {
     pub runs: usize,
     /// Whether the tree has changed since the compactor last found nothing to do.
     compaction_due: bool,
+    /// The free disk that the running compaction may need, and that new data must leave to it.
+    pub reserved_bytes: u64,
     /// How many background threads are running.
     pub threads: usize,
 }
@@ -64,7 +66,14 @@ impl Engine {
         active: Buffer,
     ) -> Self {
         let runs = tree.l0_run_count();
-        let state = Mutex::new(State { active, sealed: None, runs, compaction_due: true, threads: 0 });
+        let state = Mutex::new(State {
+            active,
+            sealed: None,
+            runs,
+            compaction_due: true,
+            reserved_bytes: 0,
+            threads: 0,
+        });
         Self {
             tree,
             state,
@@ -168,6 +177,7 @@ impl Engine {
                 injected("storage::compaction")?;
                 compactor.step(&self.tree)
             });
+            self.state.lock().reserved_bytes = 0;
             match step {
                 Ok(true) => self.tree_changed(),
                 Ok(false) => {}
@@ -184,7 +194,9 @@ impl Engine {
         state.compaction_due = false;
         drop(state);
         while !self.has_ended() {
-            if directory::check_space(&self.path, Shape::of(&self.tree).room_to_compact()).is_ok() {
+            let room = Shape::of(&self.tree).room_to_compact();
+            if directory::check_space(&self.path, room).is_ok() {
+                self.state.lock().reserved_bytes = room;
                 return true;
             }
             self.changed.wait_for(&mut self.state.lock(), ROOM_POLL);

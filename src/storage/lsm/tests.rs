@@ -15,7 +15,13 @@ fn open(path: &Path, journaled: bool) -> Result<LsmDatabase> {
     if !path.join("store").exists() {
         LsmDatabase::create(&directory, &path.join("store"))?;
     }
-    let options = LsmOptions { journaled, run_bytes: 64 << 10, cache_bytes: 64 << 10, min_free_bytes: 0 };
+    let options = LsmOptions {
+        journaled,
+        run_bytes: 64 << 10,
+        cache_bytes: 64 << 10,
+        min_free_bytes: 0,
+        is_draft: false,
+    };
     LsmDatabase::open(directory, &path.join("store"), options)
 }
 

@@ -16,19 +16,18 @@ use crate::storage::directory::{Directory, Role, check_space, check_space_to_ope
 use crate::storage::injected;
 use crate::storage::kv::{Kv, Value, scan_bounds};
 
-/// The newest format of a directory of jobs or of values.
-pub(crate) const FORMAT: u32 = 1;
-
 #[derive(Clone, Debug)]
 pub(crate) struct DatabaseOptions {
     pub cache_bytes: u64,
     /// New data is refused below this, because sled can hang on a full disk.
     pub min_free_bytes: u64,
+    /// The newest format of this kind of directory. An older one is marked as this when it is opened.
+    pub format: u32,
 }
 
 impl Default for DatabaseOptions {
     fn default() -> Self {
-        Self { cache_bytes: 16 << 20, min_free_bytes: 128 << 20 }
+        Self { cache_bytes: 16 << 20, min_free_bytes: 128 << 20, format: 1 }
     }
 }
 
@@ -66,7 +65,7 @@ impl Drop for SyncedLog {
 
 impl SledDatabase {
     pub fn open(path: &Path, options: &DatabaseOptions) -> Result<Self> {
-        Self::open_in(Arc::new(Directory::open(path, &Role::OnlyCopy, FORMAT)?), options)
+        Self::open_in(Arc::new(Directory::open(path, &Role::OnlyCopy, options.format)?), options)
     }
 
     pub fn open_in(directory: Arc<Directory>, options: &DatabaseOptions) -> Result<Self> {
@@ -90,11 +89,11 @@ impl SledDatabase {
                 path.display()
             );
         }
-        if database.directory.format.is_none() {
+        if database.directory.format < Some(options.format) {
             File::open(files.join("conf"))
                 .and_then(|conf| conf.sync_all())
                 .map_err(|error| io_error(path, &error))?;
-            database.directory.mark(FORMAT)?;
+            database.directory.mark(options.format)?;
         }
         Ok(database)
     }

@@ -3,6 +3,7 @@
 //! Each call is one message to the node's `StorageActor`.
 
 pub(crate) mod node_jobs;
+mod purge;
 mod queries;
 mod reservations;
 mod sled_jobs;
@@ -22,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::jobs::actors::storage::StorageActor;
 use crate::jobs::actors::storage_messages::{
     Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
-    Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
+    Purge, Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
 };
 use crate::jobs::events::Events;
 use crate::jobs::rules::{Policy, Verdict};
@@ -111,6 +112,11 @@ impl Backend for EmbeddedBackend {
 
     fn cancel(&self, id: Id) -> Pending<Option<Job>> {
         ask(&self.actor, Cancel(id))
+    }
+
+    async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()> {
+        let purges = keys.into_iter().map(|(key, generation)| send(&self.actor, Purge { key, generation }));
+        futures::future::try_join_all(purges).await.map(drop)
     }
 
     fn time_out(&self, id: Id, error: String) {

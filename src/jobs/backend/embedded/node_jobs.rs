@@ -7,7 +7,7 @@ use super::reservations::{Reservation, Reservations};
 use crate::error::Result;
 use crate::jobs::backend::{ClaimedJob, Claims, Demand, PROBE_WINDOW, Ticket};
 use crate::jobs::clock::Clock;
-use crate::jobs::rules::arrival::{self, Addition, Known, Occupant, Plan, Twin};
+use crate::jobs::rules::arrival::{self, Addition, Known, Latest, Occupant, Plan, Twin};
 use crate::jobs::rules::{self, Policy, Verdict};
 use crate::model::{Accepted, Id, Job, JobRecord, JobState, KeyState, NewJob, milliseconds};
 use crate::storage::JobStore;
@@ -54,7 +54,7 @@ impl Unsynced {
         self.failed.retain(|job| job.id != id);
     }
 
-    fn touch(&mut self, id: Id) {
+    pub(super) fn touch(&mut self, id: Id) {
         self.count += 1;
         self.touched.insert(id);
     }
@@ -115,7 +115,7 @@ impl NodeJobs {
     pub fn put(&mut self, record: JobRecord, replace: bool) -> Result<bool> {
         self.store.check_space()?;
         let is_finished = record.job.status.is_finished();
-        let Accepted { id, added } = self.restore(record, replace)?;
+        let Accepted { id, added, .. } = self.restore(record, replace)?;
         if added && is_finished {
             self.unsynced.finished.push(id);
         }
@@ -148,7 +148,12 @@ impl NodeJobs {
             queued = self.counts()[JobState::Queued as usize];
         }
         let next_rank = self.store.totals.last_rank.saturating_add(1);
-        Ok(Known { key: self.key_state(job)?, twin, queued, next_rank, now: self.clock.now() })
+        let key = self.key_state(job)?;
+        let latest = match key {
+            Some(key) => self.job(key.latest)?.as_ref().map(Latest::of),
+            None => None,
+        };
+        Ok(Known { key, latest, twin, queued, next_rank, now: self.clock.now() })
     }
 
     /// `occupant` is the job that is stored under the same id, if there is one.

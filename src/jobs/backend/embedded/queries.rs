@@ -17,6 +17,7 @@ const SCAN: usize = 256;
 struct Indexed<'a> {
     status: Option<&'a str>,
     label: Option<(&'a str, &'a str)>,
+    key: Option<&'a str>,
 }
 
 impl<'a> Indexed<'a> {
@@ -25,6 +26,8 @@ impl<'a> Indexed<'a> {
         for (criterion, _) in filter.criteria().filter(|(criterion, _)| criterion.operator() == "=") {
             if criterion.key() == "status" {
                 indexed.status.get_or_insert(criterion.value());
+            } else if criterion.key() == "key" {
+                indexed.key.get_or_insert(criterion.value());
             } else if let Some(name) = criterion.key().strip_prefix("label.") {
                 indexed.label.get_or_insert((name, criterion.value()));
             }
@@ -75,6 +78,9 @@ impl NodeJobs {
     /// The ids of up to `count` jobs that may match, from the best index.
     fn newest(&self, indexed: &Indexed<'_>, before: Option<Id>, count: usize) -> Result<Vec<Id>> {
         let Ok(status) = indexed.status.map(str::parse).transpose() else { return Ok(Vec::new()) };
+        if let Some(key) = indexed.key {
+            return self.store.newest(&Index::Key(key), before, count);
+        }
         match (status, indexed.label) {
             (Some(JobState::Running), _) => {
                 let mut ids: Vec<Id> =

@@ -13,7 +13,7 @@ use crate::jobs::backend::Backend;
 use crate::jobs::clock::Clock;
 use crate::jobs::storage::{OwnBackend, Storage};
 use crate::model::{FindOperator, Id, JobRecord};
-use crate::storage::{DatabaseOptions, JobStore, SledDatabase};
+use crate::storage::{DatabaseOptions, JOBS_FORMAT, JobStore, SledDatabase};
 
 /// Jobs on sled, for one scheduler: with indexes, retention, and one fsync for many writes.
 ///
@@ -76,7 +76,10 @@ impl SledJobsBuilder {
     pub async fn open(self, data: impl AsRef<Path>) -> Result<SledJobs> {
         let path = data.as_ref().join("jobs");
         let open = move || {
-            let store = JobStore::open(Arc::new(SledDatabase::open(&path, &self.0)?))?;
+            let store = JobStore::open(Arc::new(SledDatabase::open(
+                &path,
+                &DatabaseOptions { format: JOBS_FORMAT, ..self.0 },
+            )?))?;
             Ok(StorageActor::new(NodeJobs::new(store, Clock::default()), None))
         };
         Ok(SledJobs(Arc::new(EmbeddedBackend::start(open).await?)))

@@ -12,7 +12,7 @@ use super::intake::{self, ArrivingJob, IntakeRequest};
 use super::node::Node;
 use super::ruling::{Authority, Ruling};
 use super::work::{self, WorkRequest};
-use super::{migrations, notices, queries, upkeep};
+use super::{migrations, notices, purge, queries, upkeep};
 use crate::error::Result;
 use crate::jobs::backend::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::jobs::events::Events;
@@ -115,6 +115,13 @@ impl Backend for PostgresBackend {
 
     fn cancel(&self, id: Id) -> Pending<Option<Job>> {
         self.rule(id, Verdict::Cancelled, Authority::User)
+    }
+
+    async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()> {
+        self.detached(async move |database| {
+            database.transaction(async |connection| purge::purge(connection, keys).await).await
+        })
+        .await
     }
 
     /// A timeout is the verdict of the node that runs the job, so it is fenced as a result is.

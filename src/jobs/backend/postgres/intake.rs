@@ -14,7 +14,7 @@ use super::node::Node;
 use super::notices::Notices;
 use super::rows::{self, Leased};
 use crate::error::Result;
-use crate::jobs::rules::arrival::{self, Addition, Known, Occupant, Twin};
+use crate::jobs::rules::arrival::{self, Addition, Known, Latest, Occupant, Twin};
 use crate::jobs::rules::{self, Policy};
 use crate::model::{Accepted, Digest, Id, Job, JobRecord, JobState, KeyState, NewJob};
 
@@ -182,8 +182,10 @@ impl Intake {
         {
             twin = Some(Twin { id: *id, has_same_payload: payload.as_ref() == Some(arriving.payload()) });
         }
+        let key = key_name.and_then(|name| self.keys.get(&name).copied());
         Known {
-            key: key_name.and_then(|name| self.keys.get(&name).copied()),
+            key,
+            latest: key.and_then(|key| self.job_mut(key.latest)).map(|job| Latest::of(job)),
             twin,
             queued: self.queued,
             next_rank: self.ranks.next().unwrap_or(0).cast_unsigned(),

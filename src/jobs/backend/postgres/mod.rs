@@ -11,6 +11,7 @@ mod intake;
 mod migrations;
 mod node;
 mod notices;
+mod purge;
 mod queries;
 mod round;
 mod rows;

@@ -16,12 +16,12 @@ macro_rules! columns {
     () => {
         "j.id, j.status, j.priority, j.rank, j.attempts, j.crashes, j.losses, j.deferrals, j.error, j.created_at, j.run_at, \
          j.started_at, j.finished_at, j.timeout_ms, j.key, j.version, j.revision, j.fingerprint, j.successor, \
-         j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults"
+         j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults, j.generation, j.purged"
     };
 }
 pub(super) use columns;
 
-pub(super) const EXTRA: usize = 24;
+pub(super) const EXTRA: usize = 26;
 
 #[derive(Clone)]
 pub(super) struct Leased {
@@ -76,6 +76,8 @@ pub(super) fn read(row: &Row) -> Result<Leased> {
         idempotency_key: text(19)?,
         labels: get::<Json<_>>(row, 20)?.0,
         faults: count(23)?,
+        generation: number(24)?,
+        purged: get(row, 25)?,
     };
     Ok(Leased { job, lease: get(row, 21)?, lease_until: time(row, 22)? })
 }
@@ -117,11 +119,11 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
     }
     let sql = "INSERT INTO docfold_jobs (id, status, priority, rank, attempts, crashes, losses, deferrals, error, created_at, run_at, \
             started_at, finished_at, timeout_ms, key, key_hash, version, revision, fingerprint, successor, idempotency_key, \
-            idempotency_hash, labels, payload, result, faults) \
+            idempotency_hash, labels, payload, result, faults, generation, purged) \
         SELECT * FROM unnest($1::uuid[], $2::text[], $3::int[], $4::bigint[], $5::int[], $6::int[], $7::int[], $8::int[], \
             $9::text[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bytea[], $16::bytea[], \
             $17::bigint[], $18::bigint[], $19::bytea[], $20::uuid[], $21::bytea[], $22::bytea[], $23::jsonb[], $24::bytea[], $25::bytea[], \
-            $26::int[])";
+            $26::int[], $27::bigint[], $28::bool[])";
     let jobs: Vec<&Job> = records.iter().map(|(record, _)| &record.job).collect();
     connection
         .query(
@@ -153,6 +155,8 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
                 column!(records, |(record, _)| &record.payload[..]),
                 column!(records, |(record, _)| record.result.as_deref()),
                 column!(jobs, |job| job.faults.cast_signed()),
+                column!(jobs, |job| job.generation.cast_signed()),
+                column!(jobs, |job| job.purged),
             ],
         )
         .await
@@ -207,11 +211,11 @@ pub(super) async fn keys(connection: &Connection, jobs: &[&Job]) -> Result<HashM
     if hashes.is_empty() {
         return Ok(HashMap::new());
     }
-    let sql =
-        "SELECT key_hash, version, revision, fingerprint, latest FROM docfold_keys WHERE key_hash = ANY($1)";
+    let sql = "SELECT key_hash, version, revision, fingerprint, latest, generation FROM docfold_keys WHERE key_hash = ANY($1)";
     let state = |row: &Row| {
         let version = (get::<i64>(row, 1)?.cast_unsigned(), get::<i64>(row, 2)?.cast_unsigned());
-        let state = KeyState { version, fingerprint: digest(row, 3)?, latest: get(row, 4)? };
+        let generation = get::<i64>(row, 5)?.cast_unsigned();
+        let state = KeyState { version, fingerprint: digest(row, 3)?, latest: get(row, 4)?, generation };
         Ok(digest(row, 0)?.map(|hash| (hash, state)))
     };
     connection.query(sql, &[&hashes]).await?.iter().filter_map(|row| state(row).transpose()).collect()
@@ -221,9 +225,10 @@ pub(super) async fn set_keys(connection: &Connection, states: &[(&Digest, &KeySt
     if states.is_empty() {
         return Ok(());
     }
-    let sql = "INSERT INTO docfold_keys SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bytea[], $5::uuid[]) \
+    let sql = "INSERT INTO docfold_keys SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bytea[], $5::uuid[], \
+            $6::bigint[]) \
         ON CONFLICT (key_hash) DO UPDATE SET version = excluded.version, revision = excluded.revision, \
-            fingerprint = excluded.fingerprint, latest = excluded.latest";
+            fingerprint = excluded.fingerprint, latest = excluded.latest, generation = excluded.generation";
     connection
         .query(
             sql,
@@ -233,6 +238,7 @@ pub(super) async fn set_keys(connection: &Connection, states: &[(&Digest, &KeySt
                 column!(states, |(_, state)| state.version.1.cast_signed()),
                 column!(states, |(_, state)| state.fingerprint.as_ref().map(|digest| &digest.0[..])),
                 column!(states, |(_, state)| state.latest),
+                column!(states, |(_, state)| state.generation.cast_signed()),
             ],
         )
         .await
