@@ -33,7 +33,10 @@ pub(super) fn note(message: impl Display) {
 
 /// A daemon's lines carry their time; a short command's do not.
 pub(super) fn start_logs(settings: &LogSettings, daemon: bool) -> Result<(), Usage> {
-    let filter = EnvFilter::try_new(&settings.log).map_err(|error| Usage(format!("log: {error}")))?;
+    // The engine logs an error whenever a stop ends a compaction. Its real errors reach the log through ours.
+    let quiet_engine = if settings.log.contains("lsm_tree") { "" } else { ",lsm_tree=off" };
+    let filter = EnvFilter::try_new(format!("{}{quiet_engine}", settings.log))
+        .map_err(|error| Usage(format!("log: {error}")))?;
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Stderr);
     match (settings.log_format, daemon) {

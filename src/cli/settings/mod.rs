@@ -177,7 +177,7 @@ pub(crate) struct LogSettings {
         long,
         global = true,
         value_name = "FILTER",
-        default_value = "warn,docfold=info,sled=off,lsm_tree=off,deadpool=off"
+        default_value = "warn,docfold=info,sled=off,deadpool=off"
     )]
     pub log: String,
     /// How logs are written to standard error

@@ -24,7 +24,7 @@ const NOTES: &[u8] = b"m";
 /// The engine keeps some keys in memory, and takes none over 64 KiB.
 const URL_BYTES_IN_KEY: usize = 1024;
 /// LZ4 saves too little on a shorter text to pay for its time.
-const PACKED_FROM: usize = 1024;
+const PACKED_FROM: usize = 4096;
 
 /// All that a fold reads.
 #[derive(Message)]
