@@ -25,7 +25,7 @@ use crate::watchdog::WatchedStep;
 
 const BATCH_BYTES: usize = 1 << 20;
 /// How many staged batches may wait for the transaction, as they do during its commit.
-const WAITING_BATCHES: usize = 8;
+const WAITING_BATCHES: usize = 16;
 pub(super) const POLL: Duration = Duration::from_millis(100);
 const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
 /// A long wait for room in the backlog must poll the group, and so must stop fetching and discard what

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::documents::STAGED_BYTES;
 
-/// A transaction holds its records and its permits until it commits. A larger one is no faster.
-const LARGEST_TRANSACTION: usize = STAGED_BYTES / 16 * 5;
+/// A transaction holds its permits until it commits. The rest are for the records that are staged meanwhile.
+const LARGEST_TRANSACTION: usize = STAGED_BYTES / 4 * 3;
 const TRANSACTION_AFTER_TIMEOUT: usize = 64 << 10;
 
 /// What librdkafka may fetch ahead. It counts the records' values, and not their keys or headers.
