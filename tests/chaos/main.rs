@@ -41,7 +41,8 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
             let posted = scope.spawn(|| load.post(&webs[SOLO]));
             let groups = [&webs[..SOLO], &webs[SOLO..]];
             let jobs = groups.map(|webs| scope.spawn(|| load.submit(webs)));
-            let lives = groups.map(|webs| scope.spawn(|| lives::lead(webs, load.ticks())));
+            let lives = groups
+                .map(|webs| scope.spawn(|| lives::lead(webs, load.ticks(), || !load.stop.load(Relaxed))));
             let stop = Stop(&load);
             let (mut rng, mut order) = (fastrand::Rng::with_seed(seed), Vec::new());
             for _ in 0..faults {

@@ -23,7 +23,7 @@ fn every_stage_of_a_life_outlasts_a_standby_a_stale_cache_compaction_and_a_resto
 
     let mut daemons = [(); 2].map(|()| deployment.running(&options));
     let webs = daemons.each_mut().map(|daemon| daemon.web());
-    let lives = lives::lead(&webs, 0..STAGES * (STAGES + 1) / 2);
+    let lives = lives::lead(&webs, 0..STAGES * (STAGES + 1) / 2, || false);
     deployment.drained();
     lives::assert_final_states(&lives, &webs[1]);
     let states = deployment.states();

@@ -62,7 +62,7 @@ fn a_fetch_time_far_ahead_of_the_clock_is_rejected() {
 #[test]
 fn every_stage_of_a_life_outlasts_a_kill_and_an_export() {
     let (mut daemon, web) = serving("--change-jobs text");
-    let lives = lives::lead(&[web], 0..STAGES * (STAGES + 1) / 2);
+    let lives = lives::lead(&[web], 0..STAGES * (STAGES + 1) / 2, || false);
     daemon.start();
     let web = daemon.web();
     lives::assert_final_states(&lives, &web);

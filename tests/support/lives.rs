@@ -1,11 +1,13 @@
 //! An operator who takes pages through their whole lives, and the judge of what that must leave.
 
+use std::time::{Duration, Instant};
+
 use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 use serde_json::{Value, json};
 
-use super::eventually;
 use super::web::{Web, json};
+use super::{PATIENCE, eventually};
 
 const PREFIX: &str = "life:";
 const UPDATE: &str = "/v1/documents/batch?extended_fields=true";
@@ -58,33 +60,44 @@ fn stages(url: &str) -> [(&'static str, Value, Option<Value>); STAGES] {
     ]
 }
 
-/// Takes one stage for each of `ticks`, at any of `webs`. The lives end at different stages.
+/// Takes one stage for each of `ticks`, at any of `webs`, and more if no life is whole by then. The lives
+/// end at different stages.
 ///
 /// Each request is repeated until it is acknowledged. None is given up while its daemon lives, since that
-/// could carry it out after a later one.
-pub fn lead(webs: &[Web], ticks: impl Iterator<Item = usize>) -> Vec<Life> {
+/// could carry it out after a later one. Some need every instance at once, so there is no deadline for as
+/// long as `faults_go_on`.
+pub fn lead(
+    webs: &[Web],
+    mut ticks: impl Iterator<Item = usize>,
+    faults_go_on: impl Fn() -> bool,
+) -> Vec<Life> {
     let (mut rng, mut lives) = (fastrand::Rng::with_seed(1), Vec::<Life>::new());
-    for _ in ticks {
+    while ticks.next().is_some() || lives.len() < 2 {
         let length = STAGES - lives.len().saturating_sub(1) % STAGES;
         if lives.last().is_none_or(|life| life.stages == length) {
             lives.push(Life { url: format!("{PREFIX}{:06}", lives.len()), stages: 0, repeats: 0 });
         }
         let life = lives.last_mut().unwrap();
         let (route, body, _) = &stages(&life.url)[life.stages];
-        let mut tries = 0;
-        eventually(&format!("{route} is acknowledged"), || {
-            tries += 1;
-            let response = webs[rng.usize(..webs.len())].post(route, body.to_string()).send().ok()?;
-            let (status, answer) = (response.status(), response.text().ok()?);
-            assert!(status.is_success() || status == 503 || status == 408, "{status}: {answer}");
-            (status.is_success() && !answer.contains("\"error\"")).then_some(())
-        });
-        if [REPLACE, PURGE].contains(route) {
-            life.repeats += tries - 1;
+        let mut calm_since = Instant::now();
+        while let Err(problem) = send(&webs[rng.usize(..webs.len())], route, body) {
+            life.repeats += usize::from([REPLACE, PURGE].contains(route));
+            if faults_go_on() {
+                calm_since = Instant::now();
+            }
+            assert!(calm_since.elapsed() < PATIENCE, "{route} is not acknowledged: {problem}");
+            std::thread::sleep(Duration::from_millis(50));
         }
         life.stages += 1;
     }
     lives
+}
+
+fn send(web: &Web, route: &str, body: &Value) -> Result<(), String> {
+    let response = web.post(route, body.to_string()).send().map_err(|error| error.to_string())?;
+    let (status, answer) = (response.status(), response.text().map_err(|error| error.to_string())?);
+    assert!(status.is_success() || status == 503 || status == 408, "{status}: {answer}");
+    if status.is_success() && !answer.contains("\"error\"") { Ok(()) } else { Err(answer) }
 }
 
 fn without(mut state: Value, key: &str) -> Value {
@@ -135,7 +148,6 @@ impl Life {
 
 /// Checks the pages as `web` exports them, and their jobs, whose processor must echo. All must be folded.
 pub fn assert_final_states(lives: &[Life], web: &Web) {
-    assert!(lives.len() > 1, "no page has had a whole life");
     let exported = eventually("every instance answers", || {
         web.get(&format!("/v1/documents/export?prefix={PREFIX}"))
             .send()
