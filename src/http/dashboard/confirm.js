@@ -28,7 +28,7 @@ async function ask(operation, pages, changed) {
   const { verb, done, effect } = WORDS[operation];
   const state = el('p', { 'aria-live': 'polite' }, 'Counting…');
   const problem = el('p', { class: 'notice', role: 'alert' });
-  const leave = el('button', { type: 'button', autofocus: true, click: () => dialog.close() }, 'Cancel');
+  const leave = el('button', { type: 'button', autofocus: true, click: close }, 'Cancel');
   const go = el('button', { type: 'button', class: operation === 'purge' ? 'danger' : 'primary', disabled: true, click: carryOut }, verb);
   const dialog = el('dialog', { class: 'card', 'aria-label': `${verb} pages` },
     el('div', { class: 'stack' }, el('h2', {}, `${verb} pages`), scope(pages), el('p', { class: 'muted' }, effect),
@@ -40,6 +40,11 @@ async function ask(operation, pages, changed) {
     fill(state, `${word} ${pageCount(matched)} so far…`);
     return dialog.open;
   };
+
+  /** @returns {void} */
+  function close() {
+    dialog.close();
+  }
 
   async function carryOut() {
     begun = go.disabled = true;
