@@ -109,17 +109,32 @@ pub(super) fn refresh_owners(shared: &Shared) -> Step<()> {
     described.map(drop).doing("describe the group")
 }
 
-/// The partitions of `topic` in an assignment of Kafka's consumer protocol.
+/// The partitions of `topic` in an assignment of Kafka's consumer protocol. One that was made by racks
+/// names a topic more than once.
 fn assigned(mut bytes: &[u8], topic: &str) -> Option<Vec<i32>> {
     let _version = bytes.try_get_i16().ok()?;
+    let mut partitions = Vec::new();
     for _ in 0..bytes.try_get_i32().ok()? {
         let length = bytes.try_get_u16().ok()?;
         let name = bytes.split_off(..length.into())?;
-        let partitions =
-            (0..bytes.try_get_i32().ok()?).map(|_| bytes.try_get_i32().ok()).collect::<Option<_>>()?;
-        if name == topic.as_bytes() {
-            return Some(partitions);
+        for _ in 0..bytes.try_get_i32().ok()? {
+            let partition = bytes.try_get_i32().ok()?;
+            if name == topic.as_bytes() {
+                partitions.push(partition);
+            }
         }
     }
-    None
+    Some(partitions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_of_a_topic_in_an_assignment_counts() {
+        let entry = |topic: u8, partition: u8| [0, 1, topic, 0, 0, 0, 1, 0, 0, 0, partition];
+        let entries = [entry(b'r', 0), entry(b'i', 7), entry(b'r', 1)].concat();
+        assert_eq!(assigned(&[&[0, 0, 0, 0, 0, 3], &entries[..]].concat(), "r"), Some(vec![0, 1]));
+    }
 }
