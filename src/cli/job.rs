@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use reqwest::StatusCode;
+use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
 
 use super::client::Client;
 use super::doc::ClientArgs;
 use super::input::is_dash;
+use super::many_jobs::{self, Matching, Target};
 use super::settings::{MAX_RECORD, duration};
 use super::{Ending, show, terminal};
 use crate::error::excerpt;
@@ -27,7 +28,8 @@ const POLL: Duration = Duration::from_secs(30);
 Examples:
   echo hello | docfold job submit --wait
   docfold job submit report.pdf --priority 5 --label tenant=north
-  docfold job list --status failed --where 'label.tenant = north'")]
+  docfold job list --status failed --where 'label.tenant = north'
+  docfold job retry --status failed --where 'error.contains = timed out'")]
 pub(super) struct JobArgs {
     #[command(subcommand)]
     command: JobCommand,
@@ -57,10 +59,13 @@ enum JobCommand {
     },
     /// List jobs, newest first
     List(List),
-    /// Cancel a job
-    Cancel { id: Id },
-    /// Make a new job from one that has ended, and print its id
-    Retry { id: Id },
+    /// Cancel a job, or all that match
+    Cancel(Target),
+    /// Make a new job from one that has ended, and print its id; or retry all that match
+    Retry(Target),
+    /// Remove all the finished jobs that match
+    #[command(mut_arg("status", |status| status.required(true)))]
+    Delete(Matching),
     /// Start no more jobs
     Pause,
     /// Start jobs again
@@ -71,6 +76,9 @@ enum JobCommand {
 struct SubmitArgs {
     /// The payload; none or `-` means standard input
     file: Option<PathBuf>,
+    /// Submit a job for each line that is not empty
+    #[arg(long, conflicts_with_all = ["wait", "key"])]
+    lines: bool,
     /// Wait for the job, and write its result instead of its id
     #[arg(long)]
     wait: bool,
@@ -122,6 +130,11 @@ impl JobArgs {
         let switch =
             async |path| anyhow::Ok(show::object(&client.json::<Value>(client.post(path)).await?, json)?);
         match self.command {
+            JobCommand::Submit(submit) if submit.lines => {
+                let request =
+                    |batch| submit.with_options(client.post("/v1/jobs/batch"), &format!("/{batch}"));
+                many_jobs::submit_lines(client, submit.open()?, request, json).await?;
+            }
             JobCommand::Submit(submit) => match (submit.send(client).await?, submit.wait, json) {
                 (job, false, _) => announce(job)?,
                 (job, true, true) => report(&wait(client, job.id, None).await?, json)?,
@@ -131,10 +144,15 @@ impl JobArgs {
             JobCommand::Result { id, wait } => result(client, id, wait).await?,
             JobCommand::Wait { id, timeout } => report(&wait(client, id, timeout).await?, json)?,
             JobCommand::List(list) => list.run(client, json).await?,
-            JobCommand::Cancel { id } => show_job(client.post(&format!("/v1/jobs/{id}/cancel"))).await?,
-            JobCommand::Retry { id } => {
+            JobCommand::Cancel(Target { id: Some(id), .. }) => {
+                show_job(client.post(&format!("/v1/jobs/{id}/cancel"))).await?
+            }
+            JobCommand::Retry(Target { id: Some(id), .. }) => {
                 announce(client.json(client.post(&format!("/v1/jobs/{id}/retry"))).await?)?
             }
+            JobCommand::Cancel(target) => target.matching.sweep(client, "cancel", json).await?,
+            JobCommand::Retry(target) => target.matching.sweep(client, "retry", json).await?,
+            JobCommand::Delete(matching) => matching.sweep(client, "delete", json).await?,
             JobCommand::Pause => switch("/v1/scheduler/pause").await?,
             JobCommand::Resume => switch("/v1/scheduler/resume").await?,
         }
@@ -188,14 +206,21 @@ async fn read_payload(client: &Client, input: impl Read) -> anyhow::Result<Vec<u
 
 impl SubmitArgs {
     async fn send(&self, client: &Client) -> anyhow::Result<Submitted> {
-        let input: Box<dyn Read> = match self.file.as_deref().filter(|path| !is_dash(path)) {
+        let payload = read_payload(client, self.open()?).await?;
+        client.json(self.with_options(client.post("/v1/jobs"), "").body(payload)).await
+    }
+
+    fn open(&self) -> anyhow::Result<Box<dyn Read>> {
+        Ok(match self.file.as_deref().filter(|path| !is_dash(path)) {
             Some(path) => Box::new(
                 std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
             ),
             None => Box::new(std::io::stdin()),
-        };
-        let payload = read_payload(client, input).await?;
-        let mut request = client.post("/v1/jobs");
+        })
+    }
+
+    /// `suffix` tells the idempotency keys of several requests apart.
+    fn with_options(&self, mut request: RequestBuilder, suffix: &str) -> RequestBuilder {
         for (name, time) in [("delay", self.delay), ("timeout", self.timeout)] {
             if let Some(time) = time {
                 request = request.query(&[(name, time.as_secs_f64())]);
@@ -211,9 +236,9 @@ impl SubmitArgs {
             request = request.query(&[("label", label)]);
         }
         if let Some(key) = &self.idempotency_key {
-            request = request.header("Idempotency-Key", key);
+            request = request.header("Idempotency-Key", format!("{key}{suffix}"));
         }
-        client.json(request.body(payload)).await
+        request
     }
 }
 

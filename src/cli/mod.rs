@@ -9,6 +9,7 @@ mod import;
 mod input;
 mod job;
 mod location;
+mod many_jobs;
 mod output;
 mod pages;
 mod serve;

@@ -40,7 +40,7 @@ struct Refused {
 }
 
 /// Reads a body that can hold at least one record of `record_bytes`.
-async fn read(
+pub(super) async fn read(
     state: &State,
     request: &HttpRequest,
     payload: Payload,

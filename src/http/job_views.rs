@@ -52,13 +52,30 @@ pub(crate) struct JobView {
     /// Whether a purge of its page has removed its payload, result and error.
     #[serde(default)]
     pub purged: bool,
+    /// The job that this one is a retry of.
+    #[schema(value_type = Option<uuid::Uuid>)]
+    pub retry_of: Option<Id>,
+    /// The latest retry of this job.
+    #[schema(value_type = Option<uuid::Uuid>)]
+    pub retried_as: Option<Id>,
 }
 
 impl From<Job> for JobView {
     fn from(job: Job) -> Self {
         let version = job.key.is_some().then_some(job.version);
         let Job { id, status, error, attempts, priority, key, successor, idempotency_key, labels, .. } = job;
-        let Job { created_at, run_at, started_at, finished_at, timeout_ms, generation, purged, .. } = job;
+        let Job {
+            created_at,
+            run_at,
+            started_at,
+            finished_at,
+            timeout_ms,
+            generation,
+            purged,
+            retry_of,
+            retried_as,
+            ..
+        } = job;
         Self {
             id,
             status,
@@ -77,6 +94,8 @@ impl From<Job> for JobView {
             labels,
             generation,
             purged,
+            retry_of,
+            retried_as,
         }
     }
 }

@@ -98,6 +98,17 @@ pub(super) fn options(query: &str) -> Answer<NewJob> {
     Ok(new)
 }
 
+/// As `options`, with the request's idempotency key.
+pub(super) fn options_of(request: &HttpRequest) -> Answer<NewJob> {
+    let mut new = options(request.query_string())?;
+    if let Some(key) = request.headers().get("idempotency-key") {
+        let key =
+            str::from_utf8(key.as_bytes()).map_err(|_| Problem::invalid("Idempotency-Key is not UTF-8"))?;
+        new = new.idempotency_key(key);
+    }
+    Ok(new)
+}
+
 /// Submit a job
 #[utoipa::path(post, path = "/v1/jobs", operation_id = "submit_job",
     request_body(content = Octets, content_type = OCTETS, description = "The payload, any bytes"),
@@ -114,12 +125,7 @@ pub(super) fn options(query: &str) -> Answer<NewJob> {
 )]
 pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let scheduler = state.scheduler()?;
-    let mut new = options(request.query_string())?;
-    if let Some(key) = request.headers().get("idempotency-key") {
-        let key =
-            str::from_utf8(key.as_bytes()).map_err(|_| Problem::invalid("Idempotency-Key is not UTF-8"))?;
-        new = new.idempotency_key(key);
-    }
+    let new = options_of(&request)?;
     let limit = scheduler.max_payload_bytes();
     let body = state.inbox()?.read(&request, payload, limit, || payload_too_large(limit)).await?;
     submitted(&state, &request, scheduler.submit(NewJob { payload: body.bytes.clone(), ..new }).await?).await
@@ -130,7 +136,7 @@ pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Pa
     params(
         ("status" = inline(Option<JobStatus>), Query, nullable = false),
         ("where" = Option<Vec<String>>, Query, description = "KEY OPERATOR VALUE, such as `label.tenant = north`. The keys are \
-            status, priority, attempts, created_at, finished_at, key and label.NAME, and the operators = != < <= > >="),
+            status, priority, attempts, created_at, finished_at, key, error, error.contains and label.NAME, and the operators = != < <= > >="),
         ("cursor" = Option<uuid::Uuid>, Query, description = "The `next` of the page before"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
     ),
@@ -143,10 +149,7 @@ pub(super) async fn list(state: Data<State>, request: HttpRequest) -> Answer {
     if let Some(status) = query.one::<JobState>("status")? {
         criteria.push(FindOperator::new("status", "=", status.as_str())?);
     }
-    let limit = query.one("limit")?.unwrap_or(DEFAULT_PAGE);
-    if !(1..=1000).contains(&limit) {
-        return Err(Problem::invalid("limit is from 1 to 1000"));
-    }
+    let limit = query.limit()?.unwrap_or(DEFAULT_PAGE);
     let cursor = query.one("cursor")?;
     let page = scheduler.list(&criteria, cursor, limit).await?;
     let list = JobList { jobs: page.jobs.into_iter().map(JobView::from).collect(), next: page.next };

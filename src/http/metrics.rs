@@ -77,6 +77,11 @@ impl Snapshot {
             "Age of the oldest queued job",
             jobs.oldest_queued_seconds.unwrap_or(0.0),
         );
+        self.add(
+            "unretried_failed_jobs",
+            "Retained failed jobs that nobody has retried",
+            jobs.unretried as f64,
+        );
         self.add("job_attempts_total", "Attempts that this node has finished", jobs.processed as f64);
         self.add(
             "stale_change_jobs_total",

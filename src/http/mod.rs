@@ -21,6 +21,7 @@ pub(crate) mod fuzz;
 mod guard;
 mod job_views;
 mod jobs;
+mod many_jobs;
 mod metrics;
 mod operations;
 mod pages;
@@ -32,6 +33,8 @@ mod waiting;
 
 pub use api::{Api, ApiBuilder};
 pub(crate) use job_views::{JobList, JobView, Submitted};
+#[cfg(feature = "cli")]
+pub(crate) use many_jobs::{MAX_BATCH_JOBS, SweepAnswer};
 #[cfg(feature = "cli")]
 pub(crate) use pages::{PagesAnswer, PagesRequest};
 #[cfg(feature = "cli")]

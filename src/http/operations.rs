@@ -49,6 +49,8 @@ pub(super) struct JobStats {
     pub running: u64,
     pub succeeded: u64,
     pub failed: u64,
+    /// Those of the failed jobs that nobody has retried.
+    pub unretried: u64,
     pub cancelled: u64,
     pub oldest_queued_seconds: Option<f64>,
     pub paused: bool,
@@ -61,6 +63,7 @@ pub(super) struct JobStats {
     /// Change jobs that this node has dropped as older than their key's version.
     pub stale_changes: u64,
     max_payload_bytes: usize,
+    max_queued: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,7 +108,7 @@ impl State {
         let jobs = match &self.scheduler {
             Some(scheduler) => {
                 let answer = tokio::time::timeout(STORAGE_TIMEOUT, scheduler.stats()).await.ok();
-                answer.and_then(Result::ok).map(|jobs| job_stats(jobs, scheduler.max_payload_bytes()))
+                answer.and_then(Result::ok).map(|jobs| job_stats(jobs, scheduler))
             }
             None => None,
         };
@@ -127,12 +130,13 @@ fn document_stats(documents: &Documents) -> DocumentStats {
     DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors: documents.live_actors() }
 }
 
-fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
+fn job_stats(stats: jobs::Stats, scheduler: &jobs::Scheduler) -> JobStats {
     let jobs::Stats {
         queued,
         running,
         succeeded,
         failed,
+        unretried,
         cancelled,
         oldest_queued,
         paused,
@@ -148,6 +152,7 @@ fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
         running,
         succeeded,
         failed,
+        unretried,
         cancelled,
         oldest_queued_seconds,
         paused,
@@ -156,7 +161,8 @@ fn job_stats(stats: jobs::Stats, max_payload_bytes: usize) -> JobStats {
         processed,
         unavailable,
         stale_changes,
-        max_payload_bytes,
+        max_payload_bytes: scheduler.max_payload_bytes(),
+        max_queued: scheduler.max_queued(),
     }
 }
 

@@ -10,11 +10,11 @@ use utoipa::ToSchema;
 use super::api::State;
 use super::body::RequestBody;
 use super::problem::{Answer, Problem};
-use super::query::Query;
+use super::query::{Query, check_limit};
 use super::response::{self, JSON, JSON_LINES};
 use crate::documents::{Matched, Operation, Selection, UrlRange};
 use crate::error::{Error, excerpt};
-use crate::model::{Listed, MAX_LISTING};
+use crate::model::Listed;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -77,14 +77,6 @@ pub(crate) struct PagesAnswer {
     pub unknown: u64,
     /// With a `limit`, the cursor for the next step, if there may be one.
     pub next: Option<String>,
-}
-
-fn check_limit(limit: usize) -> Answer<usize> {
-    if (1..=MAX_LISTING).contains(&limit) {
-        Ok(limit)
-    } else {
-        Err(Problem::invalid("limit is from 1 to 1000"))
-    }
 }
 
 impl PagesRequest {
@@ -156,7 +148,7 @@ async fn overrule(
 pub(super) async fn list(state: Data<State>, request: HttpRequest) -> Answer {
     let query = Query::parse(request.query_string(), &["prefix", "cursor", "limit", "deleted"])?;
     let range = range_of(&query)?.deleted(query.one("deleted")?.unwrap_or(false));
-    let limit = check_limit(query.one("limit")?.unwrap_or(DEFAULT_PAGE))?;
+    let limit = query.limit()?.unwrap_or(DEFAULT_PAGE);
     let listing = state.documents()?.list(range, limit).await?;
     let documents = listing.documents.iter().map(Listed::of).collect();
     let list = response::json(&DocumentList { documents, next: listing.next.as_deref() })?;

@@ -52,6 +52,11 @@ impl Query {
         }
     }
 
+    /// The size of a page, or of a step.
+    pub fn limit(&self) -> Answer<Option<usize>> {
+        self.one("limit")?.map(check_limit).transpose()
+    }
+
     pub fn seconds(&self, name: &str) -> Answer<Option<Duration>> {
         match self.one::<f64>(name)? {
             Some(seconds) if seconds.is_finite() && seconds >= 0.0 => {
@@ -61,6 +66,10 @@ impl Query {
             None => Ok(None),
         }
     }
+}
+
+pub(super) fn check_limit(limit: usize) -> Answer<usize> {
+    if (1..=1000).contains(&limit) { Ok(limit) } else { Err(Problem::invalid("limit is from 1 to 1000")) }
 }
 
 #[cfg(test)]

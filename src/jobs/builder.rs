@@ -13,7 +13,7 @@ use super::clock::Clock;
 use super::events::Events;
 use super::handle::{Scheduler, SchedulerLimits};
 use super::processor::{DEFAULT_MAX_RESULT_BYTES, Processor};
-use super::rules::Policy;
+use super::rules::{Policy, Retention};
 use super::storage::{OwnBackend, Storage};
 use crate::error::{Error, Result};
 use crate::model::{JobRecord, milliseconds};
@@ -30,6 +30,7 @@ pub struct SchedulerBuilder {
     worker: Option<(ProcessorWorker, usize)>,
     policy: Policy,
     retention: Duration,
+    failed_retention: Option<Duration>,
     default_timeout: Option<Duration>,
     max_payload_bytes: usize,
     max_result_bytes: usize,
@@ -41,6 +42,7 @@ impl Default for SchedulerBuilder {
             worker: None,
             policy: Policy::DEFAULT,
             retention: Duration::from_secs(7 * 86_400),
+            failed_retention: None,
             default_timeout: None,
             max_payload_bytes: 16 << 20,
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
@@ -98,6 +100,11 @@ impl SchedulerBuilder {
     /// How long a finished job is kept. The default is 7 days.
     pub fn retention(self, retention: Duration) -> Self {
         Self { retention, ..self }
+    }
+
+    /// How long a failed job is kept. By default, as long as any other.
+    pub fn failed_retention(self, retention: Duration) -> Self {
+        Self { failed_retention: Some(retention), ..self }
     }
 
     /// The timeout of jobs that have none of their own. By default there is none.
@@ -164,7 +171,8 @@ impl SchedulerBuilder {
                 setup.threads = threads;
             }
             if jobs_expire {
-                actix::spawn(expire(setup.backend.clone(), self.retention));
+                let failed = self.failed_retention.unwrap_or(self.retention);
+                actix::spawn(expire(setup.backend.clone(), Retention { failed, others: self.retention }));
             }
             Ok(start_ordered(SchedulerActor::with(setup)))
         };
@@ -173,8 +181,9 @@ impl SchedulerBuilder {
     }
 }
 
-async fn expire(backend: Arc<dyn Backend>, retention: Duration) {
-    let interval = (retention / 10).clamp(Duration::from_millis(50), Duration::from_secs(10));
+async fn expire(backend: Arc<dyn Backend>, retention: Retention) {
+    let interval = (retention.others.min(retention.failed) / 10)
+        .clamp(Duration::from_millis(50), Duration::from_secs(10));
     loop {
         tokio::time::sleep(interval).await;
         while backend.expire(retention).await == Ok(true) {}

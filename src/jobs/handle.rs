@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use actix::Addr;
 use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::{FutureExt, Stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::actors::scheduler::{Drain, GetStats, SchedulerActor};
-use super::backend::{Backend, MAX_PAGE, Page, Stats};
+use super::backend::{Backend, MAX_PAGE, Page, Pending, Stats};
 use super::events::Events;
 use super::rules::arrival::{backlog_full, payload_too_large};
 use crate::error::{Error, Result};
@@ -89,11 +90,39 @@ impl Scheduler {
 
     /// As [`queue`](Self::queue), with options.
     pub async fn submit(&self, new: NewJob) -> Result<Accepted> {
+        self.check(&new)?;
+        self.submit_unchecked(new).await
+    }
+
+    /// Submits `jobs` in their order, with few fsyncs for all of them.
+    ///
+    /// None is stored if one is invalid, or if the backlog lacks room for all. After any other error some
+    /// may be, so give them idempotency keys if you will send them again.
+    pub async fn submit_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<Accepted>> {
+        let jobs: Vec<NewJob> = jobs.into_iter().collect();
+        jobs.iter().try_for_each(|new| self.check(new))?;
+        let (count, limit) = (jobs.len() as u64, self.0.limits.queued);
+        if count > limit {
+            return Err(Error::TooLarge(format!(
+                "{count} jobs are over the limit of {limit} (max-queued-jobs)"
+            )));
+        }
+        if count > self.room().await? {
+            return Err(backlog_full(limit));
+        }
+        let mut answers = Vec::with_capacity(jobs.len());
+        for new in jobs {
+            answers.push(self.send(NewJob { limited: false, ..new }).await?);
+        }
+        try_join_all(answers).await
+    }
+
+    fn check(&self, new: &NewJob) -> Result<()> {
         new.job.check()?;
         if new.payload.len() > self.0.limits.payload_bytes {
             return Err(payload_too_large(self.0.limits.payload_bytes));
         }
-        self.submit_unchecked(new).await
+        Ok(())
     }
 
     /// The job's status, or `None` if it is unknown or has expired.
@@ -128,8 +157,13 @@ impl Scheduler {
         self.backend().cancel(id).await
     }
 
-    /// Makes a new job from a finished one's payload, priority, timeout, labels and key.
+    /// Makes a new job from a finished one's payload, priority, timeout, labels and key. The two name each
+    /// other, in [`retry_of`](Job::retry_of) and [`retried_as`](Job::retried_as).
     pub async fn retry(&self, id: Id) -> Result<Option<Id>> {
+        Ok(self.repeat(id, Intent::Repeat(id)).await?.map(|accepted| accepted.id))
+    }
+
+    pub(super) async fn repeat(&self, id: Id, intent: Intent) -> Result<Option<Accepted>> {
         let Some(JobRecord { job, payload, .. }) = self.record(id).await? else { return Ok(None) };
         if !job.status.is_finished() {
             return Err(Error::Conflict(format!("job {id} is still {}", job.status)));
@@ -149,15 +183,16 @@ impl Scheduler {
             generation,
             ..Job::default()
         };
-        let repeat = NewJob { job, intent: Intent::Repeat(id), ..NewJob::new(payload) };
-        Ok(Some(self.submit_unchecked(repeat).await?.id))
+        let repeat = NewJob { job, intent, ..NewJob::new(payload) };
+        Ok(Some(self.submit_unchecked(repeat).await?))
     }
 
     /// Up to `limit` jobs that match `criteria`, newest first; at most 1000. Give a page's `next` as
     /// the `cursor` for the one after it.
     ///
-    /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key` and
-    /// `label.NAME`. `status =` and `label.NAME =` have indexes, and on sled `key =` has.
+    /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key`, `error`,
+    /// `error.contains` and `label.NAME`.
+    /// `status =` and `label.NAME =` have indexes, and on sled `key =` has.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
         self.backend().page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
     }
@@ -217,10 +252,15 @@ impl Scheduler {
         self.watch(id, || self.job(id), |job| !job.status.is_finished()).await
     }
 
-    pub(crate) async fn submit_unchecked(&self, mut new: NewJob) -> Result<Accepted> {
+    pub(crate) async fn submit_unchecked(&self, new: NewJob) -> Result<Accepted> {
+        self.send(new).await?.await
+    }
+
+    /// Returns once the storage has the submission, in the order of the calls.
+    async fn send(&self, mut new: NewJob) -> Result<Pending<Accepted>> {
         new.payload = self.admit(new.payload, 0).await?;
         new.job.id = Id::now_v7();
-        self.backend().submit(new).await
+        Ok(self.backend().submit(new))
     }
 
     /// Waits for room for `payload` and `more` bytes. The payload then holds that room until the storage
@@ -284,6 +324,10 @@ impl Scheduler {
         self.0.limits.payload_bytes
     }
 
+    pub(crate) fn max_queued(&self) -> u64 {
+        self.0.limits.queued
+    }
+
     pub(crate) fn max_result_bytes(&self) -> usize {
         self.0.limits.result_bytes
     }
@@ -312,7 +356,7 @@ impl Scheduler {
         }
     }
 
-    fn backend(&self) -> &(dyn Backend + 'static) {
+    pub(super) fn backend(&self) -> &(dyn Backend + 'static) {
         &*self.0.backend
     }
 }

@@ -23,6 +23,7 @@ mod handle;
 mod processor;
 mod rules;
 mod storage;
+mod sweep;
 mod throttle;
 
 pub use actors::storage_messages::Submit;
@@ -39,6 +40,7 @@ pub use processor::{JobContext, ProcessError, ProcessErrorKind, Processor, with_
 #[cfg(feature = "http")]
 pub(crate) use rules::arrival::payload_too_large;
 pub use storage::{MemoryStorage, SledStorage, Storage};
+pub use sweep::{Sweep, Swept};
 
 pub use crate::model::{
     Accepted, Field, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, NewJob, Searchable,

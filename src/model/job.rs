@@ -35,9 +35,11 @@ impl JobState {
     pub(crate) const ALL: [Self; 5] =
         [Self::Queued, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
 
+    const NAMES: &[&str] = &["queued", "running", "succeeded", "failed", "cancelled"];
+
     /// The name in lower case.
     pub fn as_str(self) -> &'static str {
-        ["queued", "running", "succeeded", "failed", "cancelled"][self as usize]
+        Self::NAMES[self as usize]
     }
 
     /// Whether it will never change again.
@@ -56,7 +58,7 @@ impl FromStr for JobState {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|state| state.as_str() == name).ok_or_else(|| {
+        Self::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(name)).ok_or_else(|| {
             Error::Invalid(format!(
                 "the status {} is none of {}",
                 excerpt(name),
@@ -147,9 +149,17 @@ pub struct Job {
     pub generation: u64,
     /// Whether a purge of its page has removed its payload, result and error.
     pub purged: bool,
+    /// The job that this one is a retry of.
+    pub retry_of: Option<Id>,
+    /// The latest retry of this job.
+    pub retried_as: Option<Id>,
 }
 
 impl Job {
+    pub(crate) fn is_a_retried_failure(&self) -> bool {
+        self.status == JobState::Failed && self.retried_as.is_some()
+    }
+
     pub(crate) fn key_version(&self) -> KeyVersion {
         (self.generation, self.version, self.revision)
     }
@@ -162,12 +172,14 @@ impl Job {
 
 impl Searchable for Job {
     const FIELDS: &'static [Field] = &[
-        Field::text("status"),
+        Field::choice("status", JobState::NAMES),
         Field::number("priority"),
         Field::number("attempts"),
         Field::number("created_at"),
         Field::number("finished_at"),
         Field::text("key"),
+        Field::text("error"),
+        Field::parts("error.contains"),
         Field::text("label.*"),
     ];
 
@@ -179,6 +191,7 @@ impl Searchable for Job {
             "created_at" => FieldValue::Integer(self.created_at.into()),
             "finished_at" => FieldValue::Integer(self.finished_at?.into()),
             "key" => FieldValue::Text(self.key.as_deref()?),
+            "error" | "error.contains" => FieldValue::Text(self.error.as_deref()?),
             _ => FieldValue::Text(self.labels.get(key.strip_prefix("label.")?)?),
         })
     }

@@ -46,8 +46,20 @@ pub(crate) enum Intent {
     Confirm,
     /// It is added if the job that it repeats is still the key's newest.
     Repeat(Id),
+    /// As `Repeat`, but only if that job has never been retried.
+    RepeatOnce(Id),
     /// It is added unless the key's newest job has a higher version, or is waiting to do the same.
     Reprocess,
+}
+
+impl Intent {
+    /// The job that this is a retry of.
+    pub fn repeated(self) -> Option<Id> {
+        match self {
+            Self::Repeat(id) | Self::RepeatOnce(id) => Some(id),
+            Self::Version | Self::Confirm | Self::Reprocess => None,
+        }
+    }
 }
 
 impl NewJob {

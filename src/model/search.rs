@@ -39,18 +39,62 @@ pub trait Searchable {
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     name: &'static str,
-    numeric: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Text,
+    Number,
+    /// Text that is always one of these, which are in lower case.
+    Choice(&'static [&'static str]),
+    /// Text that is equal to any part of itself.
+    Parts,
 }
 
 impl Field {
     /// A field that compares byte by byte. Dates written as `2000-01-01` sort correctly that way.
     pub const fn text(name: &'static str) -> Self {
-        Self { name, numeric: false }
+        Self { name, kind: Kind::Text }
     }
 
     /// A field that compares as a number.
     pub const fn number(name: &'static str) -> Self {
-        Self { name, numeric: true }
+        Self { name, kind: Kind::Number }
+    }
+
+    pub(crate) const fn choice(name: &'static str, choices: &'static [&'static str]) -> Self {
+        Self { name, kind: Kind::Choice(choices) }
+    }
+
+    pub(crate) const fn parts(name: &'static str) -> Self {
+        Self { name, kind: Kind::Parts }
+    }
+
+    /// Fails if `criterion` could never be meant for this field.
+    fn check(&self, mut criterion: FindOperator) -> Result<Criterion> {
+        let (key, value) = (excerpt(&criterion.key), excerpt(&criterion.value));
+        let is_equality = matches!(criterion.operator, "=" | "!=");
+        let mut number = None;
+        match self.kind {
+            Kind::Number => {
+                let not_a_number = || Error::Invalid(format!("{key} is a number, and {value} is not"));
+                number = Some(parse_number(&criterion.value).ok_or_else(not_a_number)?);
+            }
+            Kind::Choice(choices) if is_equality => {
+                criterion.value.make_ascii_lowercase();
+                if !choices.contains(&criterion.value.as_str()) {
+                    return Err(Error::Invalid(format!(
+                        "the {} {value} is none of {}",
+                        self.name,
+                        choices.join(", ")
+                    )));
+                }
+            }
+            Kind::Parts if !is_equality => return Err(Error::Invalid(format!("{key} takes only = and !="))),
+            Kind::Text | Kind::Choice(_) | Kind::Parts => {}
+        }
+        Ok(Criterion { wanted: criterion, number, is_part: self.kind == Kind::Parts })
     }
 
     fn declares(&self, key: &str) -> bool {
@@ -59,6 +103,11 @@ impl Field {
             None => key == self.name,
         }
     }
+}
+
+fn parse_number(text: &str) -> Option<FieldValue<'static>> {
+    let float = || text.parse().ok().filter(|float: &f64| float.is_finite()).map(FieldValue::Float);
+    text.parse().ok().map(FieldValue::Integer).or_else(float)
 }
 
 /// The value of a field.
@@ -160,52 +209,64 @@ impl FromStr for FindOperator {
     }
 }
 
+/// A criterion that has been checked against its field.
+struct Criterion {
+    wanted: FindOperator,
+    /// Its value as a number, if its field is one.
+    number: Option<FieldValue<'static>>,
+    is_part: bool,
+}
+
+impl Criterion {
+    fn operand(&self) -> FieldValue<'_> {
+        self.number.unwrap_or(FieldValue::Text(&self.wanted.value))
+    }
+
+    fn is_met_by(&self, found: FieldValue<'_>) -> bool {
+        match found {
+            FieldValue::Text(text) if self.is_part => {
+                text.contains(&self.wanted.value) == (self.wanted.operator == "=")
+            }
+            _ => found
+                .compare(self.operand())
+                .is_some_and(|ordering| self.wanted.satisfied_by.contains(&ordering)),
+        }
+    }
+}
+
 /// Criteria that have been checked against `T`'s fields. A storage of your own can filter with it.
 pub struct Filter<T> {
-    /// Each with its value as a number, if its field is one.
-    criteria: Vec<(FindOperator, Option<FieldValue<'static>>)>,
+    criteria: Vec<Criterion>,
     searched: PhantomData<fn(&T)>,
 }
 
 impl<T: Searchable> Filter<T> {
-    /// Fails on a key that `T` does not declare, and on text given for a number.
+    /// Fails on a key that `T` does not declare, on text given for a number, and on an unknown status.
     pub fn new(criteria: &[FindOperator]) -> Result<Self> {
         let check = |criterion: &FindOperator| {
-            let FindOperator { key, value, .. } = criterion;
-            let field = T::FIELDS.iter().find(|field| field.declares(key)).ok_or_else(|| {
+            let field = T::FIELDS.iter().find(|field| field.declares(&criterion.key)).ok_or_else(|| {
                 let names: Vec<_> = T::FIELDS.iter().map(|field| field.name).collect();
                 Error::Invalid(format!(
                     "{} cannot be searched; the keys are {}",
-                    excerpt(key),
+                    excerpt(&criterion.key),
                     names.join(", ")
                 ))
             })?;
-            let float = || value.parse().ok().filter(|float: &f64| float.is_finite()).map(FieldValue::Float);
-            match value.parse().ok().map(FieldValue::Integer).or_else(float) {
-                None if field.numeric => Err(Error::Invalid(format!(
-                    "{} is a number, and {} is not",
-                    excerpt(key),
-                    excerpt(value)
-                ))),
-                number => Ok((criterion.clone(), number.filter(|_| field.numeric))),
-            }
+            field.check(criterion.clone())
         };
         Ok(Self { criteria: criteria.iter().map(check).collect::<Result<_>>()?, searched: PhantomData })
     }
 
     /// Whether `candidate` meets every criterion.
     pub fn matches(&self, candidate: &T) -> bool {
-        self.criteria().all(|(criterion, operand)| {
-            let ordering = candidate.field(&criterion.key).and_then(|found| found.compare(operand));
-            ordering.is_some_and(|ordering| criterion.satisfied_by.contains(&ordering))
+        self.criteria.iter().all(|criterion| {
+            candidate.field(&criterion.wanted.key).is_some_and(|found| criterion.is_met_by(found))
         })
     }
 
     /// Each criterion, with its value in the type of its field.
     pub(crate) fn criteria(&self) -> impl Iterator<Item = (&FindOperator, FieldValue<'_>)> {
-        self.criteria
-            .iter()
-            .map(|(criterion, number)| (criterion, number.unwrap_or(FieldValue::Text(&criterion.value))))
+        self.criteria.iter().map(|criterion| (&criterion.wanted, criterion.operand()))
     }
 }
 

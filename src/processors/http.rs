@@ -1,9 +1,9 @@
 //! A processor that posts each job to a service.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::executor::block_on;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Url};
 
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::jobs::{JobContext, ProcessError, Processor};
 use crate::runtime::Runtime;
 
 const ERROR_BYTES: usize = 2048;
-const LONGEST_RETRY_AFTER: u64 = 3600;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Posts the payload to a URL, and takes the answer's body as the result.
 ///
@@ -23,11 +23,12 @@ const LONGEST_RETRY_AFTER: u64 = 3600;
 /// | answers 3xx, 408, 429, 502, 503 or 504, or cannot be reached | waits, as the processor is unavailable |
 /// | answers another 5xx, or drops the connection | waits and runs again, up to the limit on attempts |
 ///
-/// Requests carry `Docfold-Job-Id` and `Docfold-Job-Attempt`. `Retry-After` in seconds is honoured,
+/// Requests carry `Docfold-Job-Id` and `Docfold-Job-Attempt`. `Retry-After` is honoured for up to an hour,
 /// and redirects are not followed. A service may take as long as the job's timeout allows. The
 /// proxy variables apply, except to a service on this machine.
 pub struct HttpProcessor {
     url: Url,
+    headers: HeaderMap,
     client: Client,
     runtime: Runtime,
 }
@@ -42,13 +43,26 @@ impl HttpProcessor {
         let client = client_for(&url).build();
         let client = client.map_err(|error| Error::Invalid(describe(error)))?;
         let (runtime, ()) = Runtime::start("http-processor", async |_| Ok(())).await?;
-        Ok(Self { url, client, runtime })
+        Ok(Self { url, headers: HeaderMap::new(), client, runtime })
+    }
+
+    /// Sends this header with each request, as for the service's credentials. Its value appears in no message.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        let invalid = |part| {
+            Error::Invalid(format!("the {part} of a processor's header has a character that HTTP forbids"))
+        };
+        let name = HeaderName::try_from(name).map_err(|_| invalid("name"))?;
+        let mut value = HeaderValue::try_from(value).map_err(|_| invalid("value"))?;
+        value.set_sensitive(true);
+        self.headers.append(name, value);
+        Ok(self)
     }
 
     /// Checks that the service answers at all, with an `OPTIONS` request.
     pub async fn check(&self) -> Result<()> {
         let request =
             self.client.request(reqwest::Method::OPTIONS, self.url.clone()).timeout(CONNECT_TIMEOUT);
+        let request = request.headers(self.headers.clone());
         let unreachable =
             move |error| Error::Adapter(format!("cannot reach the processor: {}", describe(error)));
         self.runtime.detach(async move { request.send().await.map(drop).map_err(unreachable) }).await
@@ -59,6 +73,7 @@ impl Processor for HttpProcessor {
     fn process(&self, payload: &[u8], context: &JobContext) -> Result<Vec<u8>, ProcessError> {
         let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/octet-stream");
         let request = request
+            .headers(self.headers.clone())
             .header("Docfold-Job-Id", context.id().to_string())
             .header("Docfold-Job-Attempt", context.attempt());
         let (request, context) = (request.body(payload.to_vec()), context.clone());
@@ -87,13 +102,26 @@ async fn call(request: RequestBuilder, context: &JobContext) -> Result<Vec<u8>, 
     body.truncate(limit);
     let reason = format!("HTTP {status}: {}", String::from_utf8_lossy(&body).trim());
     let reason = reason.trim_end_matches([':', ' ']);
-    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    let delay = Duration::from_secs(retry_after.unwrap_or(0).min(LONGEST_RETRY_AFTER));
+    let delay = response
+        .headers()
+        .get(RETRY_AFTER)
+        .and_then(retry_after)
+        .unwrap_or_default()
+        .min(LONGEST_RETRY_AFTER);
     Err(match status.as_u16() {
         ..400 | 408 | 429 | 502..=504 => ProcessError::unavailable_for(reason, delay),
         400..500 => reason.into(),
         500.. => ProcessError::transient_for(reason, delay),
     })
+}
+
+/// The header is a number of seconds, or a date.
+fn retry_after(header: &HeaderValue) -> Option<Duration> {
+    let text = header.to_str().ok()?;
+    match text.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
 }
 
 /// A service that takes the connection and then drops it may have died of this very payload.
@@ -102,5 +130,18 @@ fn broken_off(error: reqwest::Error) -> ProcessError {
         ProcessError::unavailable(describe(error))
     } else {
         ProcessError::transient(describe(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let delay = |text: &str| retry_after(&text.parse().unwrap()).map(|delay| delay.as_secs());
+        let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3600));
+        assert!(delay(&in_an_hour).is_some_and(|seconds| (3000..=3600).contains(&seconds)));
+        assert_eq!(["7", "Sun, 06 Nov 1994 08:49:37 GMT", "soon"].map(delay), [Some(7), None, None]);
     }
 }

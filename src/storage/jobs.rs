@@ -8,7 +8,8 @@
 //! | `s` status id | index of every job |
 //! | `q` priority rank id | index of the jobs that may start |
 //! | `d` time id | index of the jobs that are held back |
-//! | `x` time id | index of the finished jobs |
+//! | `x` time id | index of the finished jobs; from format 2 on, without the failed ones |
+//! | `f` time id | index of the failed jobs |
 //! | `l` hash id | index by label |
 //! | `u` hash id | index by key, from format 2 on |
 //! | `i` hash | the id for an idempotency key |
@@ -17,18 +18,21 @@
 //! | `w`, `W` | the journal |
 //! | `r` | the ids that are reserved, and so may be running |
 
+mod keys;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::keys::{end_prefix, hashed, id_at_end, index_keys, key, key_prefix, label_prefix};
 use super::journal::Journal;
 use super::kv::{Kv, MemoryKv, Value};
 use super::record::{self, damaged};
 use super::sled::body::{Body, remove_prefix};
 use crate::error::Result;
-use crate::model::{Digest, Id, Job, JobRecord, JobState, KeyState};
+use crate::model::{Id, Job, JobRecord, JobState, KeyState};
 
 /// The newest format of a jobs directory.
 pub(crate) const JOBS_FORMAT: u32 = 2;
@@ -55,8 +59,9 @@ pub(crate) struct Totals {
     pub counts: [u64; JobState::ALL.len()],
     pub last_rank: u64,
     pub paused: bool,
-    /// Whether every job is in the index by key, which format 1 lacks.
-    keys_are_indexed: bool,
+    /// Whether every job is in the indexes that format 1 lacks.
+    has_new_indexes: bool,
+    pub retried_failures: u64,
 }
 
 /// Where to look for jobs, newest first.
@@ -92,32 +97,37 @@ impl JobStore {
         let journal = Journal::open(kv)?;
         let totals = match journal.get(TOTALS)? {
             Some(bytes) => record::decode_grown(bytes.to_vec())?,
-            None => Totals { keys_are_indexed: true, ..Totals::default() },
+            None => Totals { has_new_indexes: true, ..Totals::default() },
         };
         let mut store = Self::with(journal, totals);
         store.obsolete = store.ids(b"o", usize::MAX)?.into_iter().map(|id| (id, None)).collect();
-        if !totals.keys_are_indexed {
-            store.index_keys_of_format_1()?;
+        if !totals.has_new_indexes {
+            store.reindex_format_1()?;
         }
         store.flush()?;
         Ok(store)
     }
 
     /// It is safe to repeat, so a kill on the way does no harm.
-    fn index_keys_of_format_1(&mut self) -> Result<()> {
+    fn reindex_format_1(&mut self) -> Result<()> {
         const STEP: usize = 1024;
         let mut ids = self.newest(&Index::All, None, STEP)?;
         while let Some(&last) = ids.last() {
             for id in ids {
                 // A damaged job is reported when it is asked for, and must not stop a salvage.
-                if let Ok(Some(Job { key: Some(name), .. })) = self.job(id) {
-                    self.journal.set([&key_prefix(&name)[..], id.as_bytes()].concat(), Some(Bytes::new()));
+                let Ok(Some(job)) = self.job(id) else { continue };
+                if job.status == JobState::Failed {
+                    self.journal.set([&end_prefix(b"x", &job)[..], id.as_bytes()].concat(), None);
+                }
+                for key in index_keys(&job).into_iter().filter(|key| matches!(key.first(), Some(b'u' | b'f')))
+                {
+                    self.journal.set(key, Some(Bytes::new()));
                 }
             }
             self.boundary()?;
             ids = self.newest(&Index::All, Some(last), STEP)?;
         }
-        self.totals.keys_are_indexed = true;
+        self.totals.has_new_indexes = true;
         Ok(())
     }
 
@@ -268,9 +278,14 @@ impl JobStore {
         self.timed(b"d", limit)
     }
 
-    /// The finished jobs, oldest first, with their times.
+    /// The jobs that have succeeded or been cancelled, oldest first, with their times.
     pub fn finished(&self, limit: usize) -> Result<Vec<(Id, u64)>> {
         self.timed(b"x", limit)
+    }
+
+    /// As `finished`, for those that have failed.
+    pub fn failed(&self, limit: usize) -> Result<Vec<(Id, u64)>> {
+        self.timed(b"f", limit)
     }
 
     pub fn oldest_queued(&self, limit: usize) -> Result<Vec<Id>> {
@@ -331,6 +346,9 @@ impl JobStore {
             let count = &mut self.totals.counts[job.status as usize];
             *count = count.saturating_add(1);
         }
+        let [before, after] = [old, new].map(|job| u64::from(job.is_some_and(Job::is_a_retried_failure)));
+        self.totals.retried_failures =
+            self.totals.retried_failures.saturating_add(after).saturating_sub(before);
     }
 
     fn ids(&self, prefix: &[u8], limit: usize) -> Result<Vec<Id>> {
@@ -371,44 +389,6 @@ impl JobEntry {
             .chain(&self.result)
             .any(|body| matches!(body, Body::Chunked { .. }))
     }
-}
-
-fn index_keys(job: &Job) -> Vec<Vec<u8>> {
-    // Flipping all but the sign bit makes higher priorities sort first.
-    let priority = (job.priority ^ i32::MAX).to_be_bytes();
-    let by_time = match (job.status.is_finished(), job.run_at) {
-        (true, _) => [&b"x"[..], &job.finished_at.unwrap_or(job.created_at).to_be_bytes()].concat(),
-        (false, Some(due)) => [&b"d"[..], &due.to_be_bytes()].concat(),
-        (false, None) => [&b"q"[..], &priority, &job.rank.to_be_bytes()].concat(),
-    };
-    let labels = job.labels.iter().map(|(name, value)| label_prefix(name, value));
-    let prefixes = [vec![b's', job.status as u8], by_time]
-        .into_iter()
-        .chain(labels)
-        .chain(job.key.as_deref().map(key_prefix));
-    prefixes.map(|prefix| [&prefix[..], job.id.as_bytes()].concat()).collect()
-}
-
-fn key(table: u8, id: Id) -> Vec<u8> {
-    [&[table][..], id.as_bytes()].concat()
-}
-
-fn hashed(table: u8, name: &str) -> Vec<u8> {
-    [&[table][..], &Digest::of(name).0].concat()
-}
-
-/// A short hash will do, because each job that it leads to is checked against the filter.
-fn label_prefix(name: &str, value: &str) -> Vec<u8> {
-    [b"l", &Digest::of(format!("{name}={value}")).0[..8]].concat()
-}
-
-/// As for a label, each job that it leads to is checked.
-fn key_prefix(name: &str) -> Vec<u8> {
-    [b"u", &Digest::of(name).0[..8]].concat()
-}
-
-fn id_at_end(key: &[u8]) -> Result<Id> {
-    key.last_chunk().copied().map(Id::from_bytes).ok_or_else(|| damaged("a key holds no id"))
 }
 
 #[cfg(test)]

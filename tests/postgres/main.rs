@@ -14,6 +14,7 @@ mod one_node {
 
     crate::scheduler_suite!(POSTGRES.database());
     crate::scheduler_suite!(POSTGRES.database(); scheduler_suite: finished_jobs_expire_and_free_their_keys);
+    crate::scheduler_suite!(POSTGRES.database(); many_jobs_suite: failed_jobs_outlast_the_others_until_they_are_deleted);
 
     #[tokio::test]
     async fn a_job_that_is_finished_through_the_storage_wakes_its_waiters() {

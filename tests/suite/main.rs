@@ -16,6 +16,7 @@ mod http;
 mod job_crash;
 mod limits;
 mod logs;
+mod many_jobs;
 mod migration;
 mod pages;
 mod power;

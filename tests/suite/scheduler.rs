@@ -53,6 +53,7 @@ impl Place for Plain {
 mod on_sled {
     crate::scheduler_suite!(tempfile::tempdir().unwrap());
     crate::scheduler_suite!(tempfile::tempdir().unwrap(); scheduler_suite: finished_jobs_expire_and_free_their_keys);
+    crate::scheduler_suite!(tempfile::tempdir().unwrap(); many_jobs_suite: failed_jobs_outlast_the_others_until_they_are_deleted);
 }
 
 mod on_a_plain_storage {

@@ -118,7 +118,7 @@ pub async fn conforms(storage: impl Storage<JobRecord>) {
         (&["priority >= 9", "priority <= 10.0"], &[0, 1]),
         (&["priority < -0.5"], &[2]),
         (&["priority < 99999999999999999999999", "status = queued", "label.city <= Moscow"], &[0, 4]),
-        (&["status = nonsense"], &[]),
+        (&["status = QUEUED", "priority > 99"], &[3]),
         (&["finished_at != 0"], &[]),
     ];
     for (criteria, expected) in cases {
@@ -128,7 +128,14 @@ pub async fn conforms(storage: impl Storage<JobRecord>) {
         found.sort_unstable();
         assert_eq!(found, expected, "{criteria:?}");
     }
-    for wrong in ["birthplace = Moscow", "label. = x", "priority = high", "priority < NaN"] {
+    for wrong in [
+        "birthplace = Moscow",
+        "label. = x",
+        "priority = high",
+        "priority < NaN",
+        "status = nonsense",
+        "error.contains > a",
+    ] {
         assert!(matches!(storage.find_ids(&find(&[wrong])).await, Err(Error::Invalid(_))), "{wrong}");
     }
 }

@@ -8,6 +8,7 @@ pub mod jobs;
 pub mod kafka;
 pub mod lives;
 pub mod load;
+pub mod many_jobs_suite;
 pub mod page_jobs_suite;
 pub mod postgres;
 pub mod process;

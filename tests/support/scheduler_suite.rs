@@ -37,6 +37,10 @@ macro_rules! scheduler_suite {
             a_retry_is_a_new_job,
             an_export_imports_with_its_ids
         );
+        $crate::scheduler_suite!($place; many_jobs_suite:
+            a_batch_is_taken_whole_and_in_order_or_not_at_all,
+            a_sweep_retries_each_match_once_and_cancels_only_what_waits
+        );
         $crate::scheduler_suite!($place; page_jobs_suite:
             a_purge_empties_a_pages_jobs_and_cancels_the_running_one,
             a_repair_outranks_a_pinned_version_and_a_reprocessing_hides_no_update

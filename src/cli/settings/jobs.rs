@@ -36,6 +36,9 @@ pub(crate) struct JobSettings {
     /// The processor as an HTTP service, to which each payload is posted
     #[arg(long, value_name = "URL")]
     processor_url: Option<String>,
+    /// A header for that service; other users can see a flag, so prefer the variable for a secret
+    #[arg(long, value_name = "NAME: VALUE")]
+    processor_header: Vec<String>,
     /// How many jobs run at once [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -48,6 +51,9 @@ pub(crate) struct JobSettings {
     /// How long a finished job is kept
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration)]
     retention: Duration,
+    /// How long a failed job is kept [default: --retention]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    failed_retention: Option<Duration>,
     /// A job fails once the processor has failed on it this often with a 5xx or exit status 75
     #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u32).range(1..))]
     max_attempts: u32,
@@ -89,13 +95,21 @@ impl JobSettings {
             (Some((program, arguments)), None) => {
                 Ok(Some(ConfiguredProcessor::Command(CommandProcessor::new(program).args(arguments))))
             }
-            (None, Some(url)) => HttpProcessor::new(url)
-                .await
-                .map(ConfiguredProcessor::Service)
-                .map(Some)
-                .map_err(|error| Usage(error.to_string())),
+            (None, Some(url)) => self.service(url).await.map(ConfiguredProcessor::Service).map(Some),
             (None, None) => Ok(None),
         }
+    }
+
+    async fn service(&self, url: &str) -> Result<HttpProcessor, Usage> {
+        let usage = |error: crate::Error| Usage(error.to_string());
+        let mut service = HttpProcessor::new(url).await.map_err(usage)?;
+        for header in &self.processor_header {
+            // Not left to clap, whose message would quote what may be a secret.
+            let (name, value) =
+                header.split_once(':').ok_or_else(|| Usage("--processor-header takes NAME: VALUE".into()))?;
+            service = service.header(name.trim(), value.trim()).map_err(usage)?;
+        }
+        Ok(service)
     }
 
     pub fn scheduler(&self, processor: Option<ConfiguredProcessor>) -> SchedulerBuilder {
@@ -110,6 +124,9 @@ impl JobSettings {
             .max_queued(self.max_queued_jobs)
             .max_payload_bytes(self.max_payload_size)
             .max_result_bytes(self.max_result_size);
+        if let Some(retention) = self.failed_retention {
+            builder = builder.failed_retention(retention);
+        }
         if let Some(timeout) = self.job_timeout {
             builder = builder.default_timeout(timeout);
         }

@@ -14,8 +14,8 @@ use futures::future::LocalBoxFuture;
 
 use super::answers::{HeldAnswers, Wait, WhenStored};
 use super::storage_messages::{
-    Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
-    Purge, Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
+    Attach, Cancel, CheckSpace, Claim, CountJobs, Delete, Expire, GetJob, GetLatest, GetRecord, GetStatus,
+    ListJobs, Purge, Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
 };
 use crate::error::{Error, Result, catch_panic};
 use crate::jobs::backend::embedded::node_jobs::{NodeJobs, Unsynced};
@@ -346,6 +346,19 @@ impl Handler<Expire> for StorageActor {
 
     fn handle(&mut self, Expire(retention): Expire, context: &mut Context<Self>) -> Self::Result {
         self.apply(Wait::Own, context, |jobs| jobs.expire(retention))
+    }
+}
+
+impl Handler<Delete> for StorageActor {
+    type Result = WhenStored<u64>;
+
+    fn handle(&mut self, Delete(ids): Delete, context: &mut Context<Self>) -> Self::Result {
+        if self.write_through.is_some() {
+            return WhenStored::now(Err(Error::Invalid(
+                "a storage of your own has no way to remove a job".into(),
+            )));
+        }
+        self.apply(Wait::All, context, |jobs| jobs.delete(&ids))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The messages of the [`StorageActor`](super::StorageActor).
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
@@ -9,7 +8,7 @@ use tokio::sync::oneshot;
 use crate::error::Result;
 use crate::jobs::backend::{Claims, Demand, Page, Stats};
 use crate::jobs::events::{Events, Finished};
-use crate::jobs::rules::{Policy, Verdict};
+use crate::jobs::rules::{Policy, Retention, Verdict};
 use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 
 /// Adds a job. The answer comes once the job is on stable storage.
@@ -140,10 +139,15 @@ pub(crate) struct CountJobs;
 #[rtype(result = "Result<()>")]
 pub(crate) struct SetPaused(pub bool);
 
-/// Removes some of the jobs that finished longer ago than this, and answers whether there are more.
+/// Removes some of the jobs that are past their retention, and answers whether there are more.
 #[derive(Message)]
 #[rtype(result = "Result<bool>")]
-pub(crate) struct Expire(pub Duration);
+pub(crate) struct Expire(pub Retention);
+
+/// Removes those of these jobs that have finished, and answers how many they were.
+#[derive(Message)]
+#[rtype(result = "Result<u64>")]
+pub(crate) struct Delete(pub Vec<Id>);
 
 /// Asks whether new jobs can be stored.
 #[derive(Message)]

@@ -19,7 +19,7 @@ use futures::future::BoxFuture;
 pub(crate) use self::bulk::MAX_PAGE;
 use crate::error::{Error, Result};
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Verdict};
+use crate::jobs::rules::{Policy, Retention, Verdict};
 use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 
 /// Jobs, newest first.
@@ -44,6 +44,8 @@ pub struct Stats {
     pub succeeded: u64,
     /// Retained jobs that failed.
     pub failed: u64,
+    /// Those of the failed jobs that nobody has retried.
+    pub unretried: u64,
     /// Retained jobs that were cancelled.
     pub cancelled: u64,
     /// The age of the oldest queued job.
@@ -63,8 +65,12 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(crate) fn of([queued, running, succeeded, failed, cancelled]: [u64; 5]) -> Self {
-        Self { queued, running, succeeded, failed, cancelled, ..Self::default() }
+    pub(crate) fn of(
+        [queued, running, succeeded, failed, cancelled]: [u64; 5],
+        retried_failures: u64,
+    ) -> Self {
+        let unretried = failed.saturating_sub(retried_failures);
+        Self { queued, running, succeeded, failed, unretried, cancelled, ..Self::default() }
     }
 }
 
@@ -173,8 +179,11 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn set_paused(&self, paused: bool) -> Result<()>;
 
-    /// Removes some of the jobs that finished more than `retention` ago, and says if there are more.
-    async fn expire(&self, retention: Duration) -> Result<bool>;
+    /// Removes some of the jobs that are past their retention, and says if there are more.
+    async fn expire(&self, retention: Retention) -> Result<bool>;
+
+    /// Removes those of `ids` that have finished and are with no worker, and says how many they were.
+    async fn delete(&self, ids: Vec<Id>) -> Result<u64>;
 
     /// Stores a whole job, and says whether it did: one that exists stays, unless it is to `replace` it.
     fn put(&self, record: JobRecord, replace: bool) -> Pending<bool>;

@@ -15,6 +15,8 @@ pub(crate) struct Known {
     pub latest: Option<Latest>,
     /// The job that the same idempotency key leads to.
     pub twin: Option<Twin>,
+    /// For a retry, the earlier retry of the same job.
+    pub earlier_retry: Option<Id>,
     /// How many jobs are queued. It need be exact only at or above the limit.
     pub queued: u64,
     /// The rank for a job that has none.
@@ -112,6 +114,9 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
         }
         return Ok(Plan::skip(id, None));
     }
+    if let (Intent::RepeatOnce(_), Some(id)) = (new.intent, known.earlier_retry) {
+        return Ok(Plan::skip(id, None));
+    }
     if let Some(plan) = skip_for_key(&new, known)? {
         return Ok(plan);
     }
@@ -121,7 +126,14 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
     let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
     let inherited = known.latest.and_then(|latest| latest.waiting_at).filter(|_| new.inherits_priority);
     let priority = inherited.map_or(new.job.priority, |inherited| inherited.max(new.job.priority));
-    let job = Job { created_at: known.now, run_at, rank: known.next_rank, priority, ..new.job };
+    let job = Job {
+        created_at: known.now,
+        run_at,
+        rank: known.next_rank,
+        priority,
+        retry_of: new.intent.repeated(),
+        ..new.job
+    };
     let leads_its_key = true;
     Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, leads_its_key))
 }
@@ -133,8 +145,10 @@ fn skip_for_key(new: &NewJob, known: &Known) -> Result<Option<Plan>> {
         return Ok(if new.intent == Intent::Confirm { Some(Plan::skip(Id::nil(), None)) } else { None });
     };
     match new.intent {
-        Intent::Repeat(id) if id == key.latest => Ok(None),
-        Intent::Repeat(_) => Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest))),
+        Intent::Repeat(id) | Intent::RepeatOnce(id) if id == key.latest => Ok(None),
+        Intent::Repeat(_) | Intent::RepeatOnce(_) => {
+            Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest)))
+        }
         // The key's own version can be higher than its job's, after a change that needed no job.
         Intent::Reprocess => Ok(match known.latest {
             Some(latest) if latest.version > version => Some(Plan::too_old(&new.job, key)),

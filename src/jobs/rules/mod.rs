@@ -37,6 +37,13 @@ impl Policy {
     };
 }
 
+/// How long finished jobs are kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub failed: Duration,
+    pub others: Duration,
+}
+
 /// How an attempt ended.
 #[derive(Clone, Debug)]
 pub(crate) enum Verdict {

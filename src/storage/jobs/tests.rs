@@ -37,12 +37,16 @@ fn chunks_whose_job_was_never_written_are_removed_at_the_next_start() {
 }
 
 #[test]
-fn the_jobs_of_format_1_gain_the_index_by_key() {
+fn the_jobs_of_format_1_gain_the_new_indexes() {
     let mut store = JobStore::in_memory();
-    let job = Job { id: Id::now_v7(), key: Some("k".into()), ..Job::default() };
+    let job = Job { id: Id::now_v7(), key: Some("k".into()), status: JobState::Failed, ..Job::default() };
     store.insert(&JobRecord { job: job.clone(), ..JobRecord::default() }, false).unwrap();
-    store.journal.set([&key_prefix("k")[..], job.id.as_bytes()].concat(), None);
+    let entry = |prefix: Vec<u8>| [&prefix[..], job.id.as_bytes()].concat();
+    store.journal.set(entry(key_prefix("k")), None);
+    store.journal.set(entry(end_prefix(b"f", &job)), None);
+    store.journal.add(entry(end_prefix(b"x", &job)));
     store.flush().unwrap();
-    assert_eq!(store.newest(&Index::Key("k"), None, 9), Ok(Vec::new()));
-    assert_eq!(JobStore::open(store.kv).unwrap().newest(&Index::Key("k"), None, 9), Ok(vec![job.id]));
+    let store = JobStore::open(store.kv).unwrap();
+    assert_eq!(store.newest(&Index::Key("k"), None, 9), Ok(vec![job.id]));
+    assert_eq!((store.failed(9), store.finished(9)), (Ok(vec![(job.id, 0)]), Ok(Vec::new())));
 }

@@ -5,12 +5,12 @@
 pub(crate) mod node_jobs;
 mod purge;
 mod queries;
+mod removal;
 mod reservations;
 mod sled_jobs;
 pub(crate) mod write_through;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::{Addr, Handler, Message};
 use async_trait::async_trait;
@@ -22,11 +22,11 @@ use super::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::error::{Error, Result};
 use crate::jobs::actors::storage::StorageActor;
 use crate::jobs::actors::storage_messages::{
-    Attach, Cancel, CheckSpace, Claim, CountJobs, Expire, GetJob, GetLatest, GetRecord, GetStatus, ListJobs,
-    Purge, Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
+    Attach, Cancel, CheckSpace, Claim, CountJobs, Delete, Expire, GetJob, GetLatest, GetRecord, GetStatus,
+    ListJobs, Purge, Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
 };
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Verdict};
+use crate::jobs::rules::{Policy, Retention, Verdict};
 use crate::jobs::storage::Storage;
 use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 use crate::runtime::{Runtime, start_ordered};
@@ -151,8 +151,12 @@ impl Backend for EmbeddedBackend {
         send(&self.actor, SetPaused(paused)).await
     }
 
-    async fn expire(&self, retention: Duration) -> Result<bool> {
+    async fn expire(&self, retention: Retention) -> Result<bool> {
         send(&self.actor, Expire(retention)).await
+    }
+
+    async fn delete(&self, ids: Vec<Id>) -> Result<u64> {
+        send(&self.actor, Delete(ids)).await
     }
 
     fn put(&self, record: JobRecord, replace: bool) -> Pending<bool> {

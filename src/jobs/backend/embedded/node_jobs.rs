@@ -9,10 +9,10 @@ use crate::jobs::backend::{ClaimedJob, Claims, Demand, PROBE_WINDOW, Ticket};
 use crate::jobs::clock::Clock;
 use crate::jobs::rules::arrival::{self, Addition, Known, Latest, Occupant, Plan, Twin};
 use crate::jobs::rules::{self, Policy, Verdict};
-use crate::model::{Accepted, Id, Job, JobRecord, JobState, KeyState, NewJob, milliseconds};
+use crate::model::{Accepted, Id, Job, JobRecord, JobState, KeyState, NewJob};
 use crate::storage::JobStore;
 
-/// How many jobs one operation may promote or remove, so that it does not hold up the others.
+/// How many jobs one operation may promote, so that it does not hold up the others.
 const STEP: usize = 256;
 /// The bound on the payloads of the jobs that are reserved ahead of a free worker.
 const SPARE_BYTES: usize = 4 << 20;
@@ -36,6 +36,8 @@ pub(crate) struct Submission {
     pub id: Id,
     /// The state of its key before it, and that key's newest job as it then was.
     pub before: Option<(KeyState, Job)>,
+    /// For a retry, what the repeated job was retried as before it.
+    pub earlier_retry: Option<Id>,
 }
 
 impl Unsynced {
@@ -97,7 +99,12 @@ impl NodeJobs {
     }
 
     pub fn submit(&mut self, new: NewJob) -> Result<Accepted> {
-        let known = self.known(&new.job, &new.payload)?;
+        let repeated = match new.intent.repeated() {
+            Some(id) => self.store.job(id)?,
+            None => None,
+        };
+        let earlier_retry = repeated.as_ref().and_then(|job| job.retried_as);
+        let known = Known { earlier_retry, ..self.known(&new.job, &new.payload)? };
         let key_name = new.job.key.clone();
         let plan = arrival::submit(new, &known, &self.policy)?;
         if plan.addition.is_some() {
@@ -106,9 +113,21 @@ impl NodeJobs {
                 Some(key) => self.store.job(key.latest)?.map(|job| (key, job)),
                 None => None,
             };
-            self.unsynced.submitted.push(Submission { id: plan.answer.id, before });
+            self.unsynced.submitted.push(Submission { id: plan.answer.id, before, earlier_retry });
+            if let Some(job) = repeated {
+                self.link_retry(&job, Some(plan.answer.id))?;
+            }
         }
         self.carry_out(plan, key_name.as_deref(), None)
+    }
+
+    /// The job's end is not announced again.
+    pub(super) fn link_retry(&mut self, job: &Job, retried_as: Option<Id>) -> Result<()> {
+        let linked = Job { retried_as, ..job.clone() };
+        self.store.update(job, &linked, None)?;
+        self.unsynced.touch(job.id);
+        self.reserved.update(linked);
+        Ok(())
     }
 
     /// Stores a whole job, and says whether it did.
@@ -153,7 +172,7 @@ impl NodeJobs {
             Some(key) => self.job(key.latest)?.as_ref().map(Latest::of),
             None => None,
         };
-        Ok(Known { key, latest, twin, queued, next_rank, now: self.clock.now() })
+        Ok(Known { key, latest, twin, earlier_retry: None, queued, next_rank, now: self.clock.now() })
     }
 
     /// `occupant` is the job that is stored under the same id, if there is one.
@@ -314,21 +333,6 @@ impl NodeJobs {
         }
         self.may_have_more = true;
         Ok(())
-    }
-
-    /// Removes some of the jobs that finished more than `retention` ago, and says if there may be more.
-    pub fn expire(&mut self, retention: Duration) -> Result<bool> {
-        let cutoff = self.clock.now().saturating_sub(milliseconds(retention));
-        let mut removed = 0;
-        for (id, _) in self.store.finished(STEP)?.into_iter().take_while(|(_, time)| *time < cutoff) {
-            if let Some(job) = self.store.job(id)?.filter(|_| !self.reserved.contains(id)) {
-                self.store.remove(&job)?;
-                self.store.boundary()?;
-                removed += 1;
-            }
-        }
-        self.unsynced.count += removed;
-        Ok(removed > STEP / 2)
     }
 
     /// Hands every change so far to the store, for the next sync.

@@ -111,7 +111,10 @@ impl NodeJobs {
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        let mut stats = Stats { paused: self.store.totals.paused, ..Stats::of(self.counts()) };
+        let mut stats = Stats {
+            paused: self.store.totals.paused,
+            ..Stats::of(self.counts(), self.store.totals.retried_failures)
+        };
         let has_started = |id: Id| self.reserved.get(id).is_some_and(Reservation::has_started);
         let oldest =
             self.store.oldest_queued(self.reserved.len() + 1)?.into_iter().find(|id| !has_started(*id));

@@ -78,13 +78,16 @@ impl NodeJobs {
         let Some(submission) = self.unsynced.submitted.iter().find(|submission| submission.id == id) else {
             return Ok(());
         };
-        let before = submission.before.clone();
+        let (before, earlier_retry) = (submission.before.clone(), submission.earlier_retry);
         let Some(job) = self.store.job(id)? else { return Ok(()) };
         if !self.prevent_start(id) {
             return Ok(());
         }
         let led_its_key = self.key_state(&job)?.is_some_and(|key| key.latest == id);
         self.store.remove(&job)?;
+        if let Some(repeated) = job.retry_of.map(|id| self.store.job(id)).transpose()?.flatten() {
+            self.link_retry(&repeated, earlier_retry)?;
+        }
         if led_its_key && let Some((name, (key, replaced))) = job.key.zip(before) {
             self.store.set_key_state(&name, &key)?;
             if let Some(cancelled) = self.store.job(key.latest)?.filter(|old| old.successor == Some(id)) {

@@ -16,7 +16,7 @@ use super::{migrations, notices, purge, queries, upkeep};
 use crate::error::Result;
 use crate::jobs::backend::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Verdict};
+use crate::jobs::rules::{Policy, Retention, Verdict};
 use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
 use crate::runtime::Runtime;
 
@@ -172,8 +172,12 @@ impl Backend for PostgresBackend {
         self.query(async move |connection| queries::set_paused(connection, paused).await).await
     }
 
-    async fn expire(&self, retention: Duration) -> Result<bool> {
+    async fn expire(&self, retention: Retention) -> Result<bool> {
         self.query(async move |connection| queries::expire(connection, retention).await).await
+    }
+
+    async fn delete(&self, ids: Vec<Id>) -> Result<u64> {
+        self.query(async move |connection| queries::delete(connection, &ids).await).await
     }
 
     fn put(&self, record: JobRecord, replace: bool) -> Pending<bool> {

@@ -43,6 +43,14 @@ impl ArrivingJob {
         }
     }
 
+    /// The job that it is a retry of, unless it is only put back with its links.
+    fn repeated(&self) -> Option<Id> {
+        match self {
+            Self::Submit(new) => new.intent.repeated(),
+            Self::Put(..) => None,
+        }
+    }
+
     fn bytes(&self) -> usize {
         match self {
             Self::Put(JobRecord { result: Some(result), .. }, _) => self.payload().len() + result.len(),
@@ -107,12 +115,13 @@ struct Intake {
     ranks: std::vec::IntoIter<i64>,
     keys: HashMap<Digest, KeyState>,
     idempotency_keys: IdempotencyKeys,
-    /// The jobs that may be replaced or superseded.
+    /// The jobs that may be replaced, superseded or retried.
     existing: HashMap<Id, Leased>,
     /// Each with whether its idempotency key is to lead to it.
     added: Vec<(JobRecord, bool)>,
     replaced: Vec<Id>,
     superseded: Vec<Id>,
+    retried: HashSet<Id>,
     changed_keys: HashSet<Digest>,
     highest_imported_rank: u64,
 }
@@ -134,6 +143,7 @@ impl Intake {
         let keys = rows::keys(connection, &jobs).await?;
         let idempotency_keys = read_idempotency_keys(connection, arrivals).await?;
         ids.extend(keys.values().map(|key| key.latest));
+        ids.extend(arrivals.iter().filter_map(ArrivingJob::repeated));
         Ok(Self {
             policy,
             now: rows::time(&row, 0)?.unwrap_or(0),
@@ -145,6 +155,7 @@ impl Intake {
             added: Vec::new(),
             replaced: Vec::new(),
             superseded: Vec::new(),
+            retried: HashSet::new(),
             changed_keys: HashSet::new(),
             highest_imported_rank: 0,
         })
@@ -152,7 +163,7 @@ impl Intake {
 
     fn take(&mut self, arriving: ArrivingJob) -> Result<Accepted> {
         let key_name = arriving.job().key.as_ref().map(Digest::of);
-        let known = self.known(&arriving, key_name);
+        let (known, repeated) = (self.known(&arriving, key_name), arriving.repeated());
         let plan = match arriving {
             ArrivingJob::Submit(new) => arrival::submit(new, &known, &self.policy)?,
             ArrivingJob::Put(record, replace) => {
@@ -171,6 +182,10 @@ impl Intake {
         }
         if let Some(addition) = plan.addition {
             self.add(addition);
+            if let Some(job) = repeated.and_then(|id| self.job_mut(id)) {
+                job.retried_as = Some(plan.answer.id);
+                self.retried.extend(repeated);
+            }
         }
         Ok(plan.answer)
     }
@@ -187,6 +202,7 @@ impl Intake {
             key,
             latest: key.and_then(|key| self.job_mut(key.latest)).map(|job| Latest::of(job)),
             twin,
+            earlier_retry: arriving.repeated().and_then(|id| self.job_mut(id)?.retried_as),
             queued: self.queued,
             next_rank: self.ranks.next().unwrap_or(0).cast_unsigned(),
             now: self.now,
@@ -246,6 +262,9 @@ impl Intake {
         let superseded: Vec<_> =
             self.superseded.iter().filter_map(|id| Some((self.existing.get(id)?, None))).collect();
         rows::update(connection, &superseded).await?;
+        let retried: Vec<&Job> =
+            self.retried.iter().filter_map(|id| Some(&self.existing.get(id)?.job)).collect();
+        rows::link_retries(connection, &retried).await?;
         rows::insert(connection, &self.added).await?;
         let keys: Vec<_> = self.keys.iter().filter(|(name, _)| self.changed_keys.contains(name)).collect();
         rows::set_keys(connection, &keys).await?;

@@ -10,6 +10,7 @@ use super::notices::Notices;
 use super::rows::{self, EXTRA, columns};
 use crate::error::Result;
 use crate::jobs::backend::{Page, Stats};
+use crate::jobs::rules::Retention;
 use crate::model::{Digest, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, milliseconds};
 
 const EXPIRY_STEP: i64 = 1000;
@@ -92,6 +93,11 @@ impl Bound {
                 self.bind(name.to_owned()),
                 self.bind(bytes)
             ),
+            _ if key == "error.contains" => {
+                let found = if operator == "=" { ">" } else { "=" };
+                format!("position({}::bytea IN convert_to(error, 'UTF8')) {found} 0", self.bind(bytes))
+            }
+            _ if key == "error" => format!("convert_to(error, 'UTF8') {operator} {}", self.bind(bytes)),
             _ if key == "key" => format!("key {operator} {}", self.bind(bytes)),
             _ if plain => format!("status {operator} {}", self.bind(value.to_owned())),
             _ => format!("convert_to(status, 'UTF8') {operator} {}", self.bind(bytes)),
@@ -127,14 +133,14 @@ pub(super) async fn list(
 pub(super) async fn stats(connection: &Connection) -> Result<Stats> {
     let sql = "SELECT paused, ARRAY(SELECT (SELECT coalesce(sum(jobs), 0)::bigint FROM docfold_counts WHERE status = wanted) FROM unnest($1::text[]) wanted), \
         (SELECT greatest(docfold_now() - created_at, 0) FROM docfold_jobs WHERE status = 'queued' ORDER BY id LIMIT 1) FROM docfold_scheduler";
-    let row = connection.one(sql, &[&&JobState::ALL.map(JobState::as_str)[..]]).await?;
+    let statuses = [&JobState::ALL.map(JobState::as_str)[..], &["retried"]].concat();
+    let row = connection.one(sql, &[&statuses]).await?;
     let counts: Vec<i64> = rows::get(&row, 1)?;
-    let counts =
-        std::array::from_fn(|index| counts.get(index).map_or(0, |count| (*count).max(0).cast_unsigned()));
+    let count = |index: usize| counts.get(index).map_or(0, |count| (*count).max(0).cast_unsigned());
     Ok(Stats {
         paused: rows::get(&row, 0)?,
         oldest_queued: rows::time(&row, 2)?.map(Duration::from_millis),
-        ..Stats::of(counts)
+        ..Stats::of(std::array::from_fn(count), count(JobState::ALL.len()))
     })
 }
 
@@ -143,14 +149,35 @@ pub(super) async fn set_paused(connection: &Connection, paused: bool) -> Result<
     Notices { available: true, ..Notices::default() }.send(connection).await
 }
 
-pub(super) async fn expire(connection: &Connection, retention: Duration) -> Result<bool> {
-    let sql = "WITH gone AS (DELETE FROM docfold_jobs WHERE id = ANY(ARRAY(SELECT id FROM docfold_jobs \
-            WHERE finished_at < (SELECT docfold_now() - $1) AND lease IS NULL ORDER BY finished_at LIMIT $2 FOR UPDATE SKIP LOCKED)) \
-            RETURNING id, key_hash), \
-        keys AS (DELETE FROM docfold_keys k USING gone WHERE k.key_hash = gone.key_hash AND k.latest = gone.id) \
-        SELECT count(*) FROM gone";
-    Ok(rows::get::<i64>(
-        &connection.one(sql, &[&milliseconds(retention).cast_signed(), &EXPIRY_STEP]).await?,
-        0,
-    )? == EXPIRY_STEP)
+/// A statement that removes the jobs which `$choice` selects and locks, with the states of the keys that
+/// they lead, and counts them.
+macro_rules! remove {
+    ($choice:literal) => {
+        concat!(
+            "WITH gone AS (DELETE FROM docfold_jobs WHERE id = ANY(ARRAY(SELECT id FROM docfold_jobs WHERE lease IS NULL AND ",
+            $choice,
+            " FOR UPDATE SKIP LOCKED)) RETURNING id, key_hash), \
+             keys AS (DELETE FROM docfold_keys k USING gone WHERE k.key_hash = gone.key_hash AND k.latest = gone.id) \
+             SELECT count(*) FROM gone"
+        )
+    };
+}
+
+pub(super) async fn expire(connection: &Connection, retention: Retention) -> Result<bool> {
+    let sql = remove!(
+        "(status = 'failed') = $3 AND finished_at < (SELECT docfold_now() - $1) ORDER BY finished_at LIMIT $2"
+    );
+    let mut has_more = false;
+    for (kept, failed) in [(retention.others, false), (retention.failed, true)] {
+        let removed =
+            connection.one(sql, &[&milliseconds(kept).cast_signed(), &EXPIRY_STEP, &failed]).await?;
+        has_more |= rows::get::<i64>(&removed, 0)? == EXPIRY_STEP;
+    }
+    Ok(has_more)
+}
+
+pub(super) async fn delete(connection: &Connection, ids: &[Id]) -> Result<u64> {
+    let removed =
+        connection.one(remove!("id = ANY($1) AND status NOT IN ('queued', 'running')"), &[&ids]).await?;
+    rows::get(&removed, 0).map(i64::cast_unsigned)
 }

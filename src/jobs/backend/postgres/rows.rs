@@ -16,12 +16,13 @@ macro_rules! columns {
     () => {
         "j.id, j.status, j.priority, j.rank, j.attempts, j.crashes, j.losses, j.deferrals, j.error, j.created_at, j.run_at, \
          j.started_at, j.finished_at, j.timeout_ms, j.key, j.version, j.revision, j.fingerprint, j.successor, \
-         j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults, j.generation, j.purged"
+         j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults, j.generation, j.purged, \
+         j.retry_of, j.retried_as"
     };
 }
 pub(super) use columns;
 
-pub(super) const EXTRA: usize = 26;
+pub(super) const EXTRA: usize = 28;
 
 #[derive(Clone)]
 pub(super) struct Leased {
@@ -78,6 +79,8 @@ pub(super) fn read(row: &Row) -> Result<Leased> {
         faults: count(23)?,
         generation: number(24)?,
         purged: get(row, 25)?,
+        retry_of: get(row, 26)?,
+        retried_as: get(row, 27)?,
     };
     Ok(Leased { job, lease: get(row, 21)?, lease_until: time(row, 22)? })
 }
@@ -119,11 +122,11 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
     }
     let sql = "INSERT INTO docfold_jobs (id, status, priority, rank, attempts, crashes, losses, deferrals, error, created_at, run_at, \
             started_at, finished_at, timeout_ms, key, key_hash, version, revision, fingerprint, successor, idempotency_key, \
-            idempotency_hash, labels, payload, result, faults, generation, purged) \
+            idempotency_hash, labels, payload, result, faults, generation, purged, retry_of, retried_as) \
         SELECT * FROM unnest($1::uuid[], $2::text[], $3::int[], $4::bigint[], $5::int[], $6::int[], $7::int[], $8::int[], \
             $9::text[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bytea[], $16::bytea[], \
             $17::bigint[], $18::bigint[], $19::bytea[], $20::uuid[], $21::bytea[], $22::bytea[], $23::jsonb[], $24::bytea[], $25::bytea[], \
-            $26::int[], $27::bigint[], $28::bool[])";
+            $26::int[], $27::bigint[], $28::bool[], $29::uuid[], $30::uuid[])";
     let jobs: Vec<&Job> = records.iter().map(|(record, _)| &record.job).collect();
     connection
         .query(
@@ -157,6 +160,8 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
                 column!(jobs, |job| job.faults.cast_signed()),
                 column!(jobs, |job| job.generation.cast_signed()),
                 column!(jobs, |job| job.purged),
+                column!(jobs, |job| job.retry_of),
+                column!(jobs, |job| job.retried_as),
             ],
         )
         .await
@@ -203,6 +208,16 @@ pub(super) async fn update(connection: &Connection, changed: &[(&Leased, Option<
         )
         .await
         .map(drop)
+}
+
+/// Writes what locked jobs have been retried as.
+pub(super) async fn link_retries(connection: &Connection, jobs: &[&Job]) -> Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let sql = "UPDATE docfold_jobs j SET retried_as = n.retried_as \
+        FROM unnest($1::uuid[], $2::uuid[]) AS n (id, retried_as) WHERE j.id = n.id";
+    connection.query(sql, &[column!(jobs, |job| job.id), column!(jobs, |job| job.retried_as)]).await.map(drop)
 }
 
 /// The states of the keys of `jobs`, by the keys' digests.
