@@ -45,6 +45,7 @@ fn a_node_frozen_past_its_lease_can_neither_overwrite_nor_forestall_a_result() {
         let id = frozen.web().submit("", "");
         await_file(&frozen, "started");
         frozen.process().signal(Signal::STOP);
+        frozen.process().await_freeze();
         frozen.sandbox.write("go", "");
         await_file(&frozen, "done");
 
