@@ -52,6 +52,12 @@ impl Runtime {
         async { answer.await? }
     }
 
+    /// Runs `work` on the system, and waits for nothing.
+    #[cfg(feature = "kafka")]
+    pub fn spawn(&self, work: impl Future + Send + 'static) {
+        self.arbiter.spawn(async move { drop(work.await) });
+    }
+
     /// Runs `work` on the system, for as long as the returned future is kept.
     pub async fn attach<T: Send + 'static>(
         &self,

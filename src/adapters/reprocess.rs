@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::jobs::{BACKLOG_POLL, ChangeJobs};
+use super::jobs::{BACKLOG_POLL, ChangeJobs, Feed, Order};
 use crate::documents::catalogue::Catalogue;
 use crate::documents::{Documents, Limits, Matched, Operation, Selection, Walk};
 use crate::error::{Error, Result};
@@ -63,7 +63,7 @@ async fn await_room(queues: &dyn Queues, walk: &Walk<'_>) -> Result<usize> {
 /// One store's pages, and the one queue that they feed.
 pub(super) struct LocalQueue<'a> {
     pub documents: &'a Documents,
-    pub jobs: &'a ChangeJobs,
+    pub jobs: Feed,
 }
 
 impl LocalQueue<'_> {
@@ -71,7 +71,8 @@ impl LocalQueue<'_> {
         let Some(document) = self.documents.get(&url).await?.filter(|document| !document.deleted) else {
             return Ok(());
         };
-        self.jobs.submit(&document, Digest::of(document.text()), Intent::Reprocess, priority).await
+        let order = Order { intent: Intent::Reprocess, priority, trace: None };
+        self.jobs.submit(&document, Digest::of(document.text()), order).await
     }
 }
 
@@ -92,7 +93,18 @@ impl ChangeJobs {
     ///
     /// A page whose newer update already has a job gets none. It fills only half of the backlog, and then
     /// waits; a single [step](Selection::step) fails with [`Error::Overloaded`] instead. Give a `priority`
-    /// below 0 to keep it behind live work.
+    /// below 0 to keep it behind live work. The jobs go to the first of the queues that this feeds.
+    pub async fn reprocess(
+        &self,
+        documents: &Documents,
+        selection: Selection,
+        priority: i32,
+    ) -> Result<Matched> {
+        self.feed_of(self.first_queue())?.reprocess(documents, selection, priority).await
+    }
+}
+
+impl Feed {
     pub async fn reprocess(
         &self,
         documents: &Documents,
@@ -101,7 +113,7 @@ impl ChangeJobs {
     ) -> Result<Matched> {
         let (jobs, store) = (self.clone(), documents.clone());
         let work = async move {
-            let queue = LocalQueue { documents: &store, jobs: &jobs };
+            let queue = LocalQueue { documents: &store, jobs };
             run(&store, &queue, store.limits(), selection, priority).await
         };
         documents.runtime().attach(work).await

@@ -12,7 +12,7 @@ use crate::documents::{
     Document, Documents, ImportOptions, Listing, Matched, Operation, Output, Selection, Sink, UrlRange,
 };
 use crate::error::{Error, Result};
-use crate::model::Found;
+use crate::model::{Found, TraceParent};
 
 #[derive(Clone)]
 pub(crate) enum DocumentService {
@@ -35,7 +35,8 @@ pub(crate) enum Taken {
 /// Whether a document's first fetch time counts.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ArrivalKind {
-    Update,
+    /// With the trace context of the request.
+    Update(Option<TraceParent>),
     Import(ImportOptions),
 }
 
@@ -60,7 +61,9 @@ impl DocumentService {
             arrivals = arrivals.into_iter().map(|document| document.into_import(options)).collect();
         }
         match self {
-            Self::Embedded { documents, change_jobs } => fold(documents, change_jobs.clone(), arrivals).await,
+            Self::Embedded { documents, change_jobs } => {
+                fold(documents, change_jobs.clone(), arrivals, kind).await
+            }
             #[cfg(feature = "kafka")]
             Self::Kafka(kafka) => Ok(send(kafka, &arrivals, kind).await),
         }
@@ -94,21 +97,21 @@ impl DocumentService {
     pub async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {
         match self {
             Self::Embedded { documents, change_jobs } => {
-                documents.overrule(operation, selection, &mut JobsWithRoom(change_jobs.clone())).await
+                documents.overrule(operation, selection, &mut JobsWithRoom(change_jobs.clone(), None)).await
             }
             #[cfg(feature = "kafka")]
             Self::Kafka(kafka) => kafka.overrule(operation, selection).await,
         }
     }
 
-    pub async fn reprocess(&self, selection: Selection, priority: i32) -> Result<Matched> {
+    pub async fn reprocess(&self, queue: &str, selection: Selection, priority: i32) -> Result<Matched> {
         match self {
             Self::Embedded { documents, change_jobs: Some(jobs) } => {
-                jobs.reprocess(documents, selection, priority).await
+                jobs.feed_of(queue)?.reprocess(documents, selection, priority).await
             }
             Self::Embedded { .. } => Err(Error::Conflict("this server has no jobs".into())),
             #[cfg(feature = "kafka")]
-            Self::Kafka(kafka) => kafka.reprocess(selection, priority).await,
+            Self::Kafka(kafka) => kafka.reprocess_in(queue, selection, priority).await,
         }
     }
 
@@ -146,12 +149,14 @@ async fn fold(
     documents: &Documents,
     change_jobs: Option<ChangeJobs>,
     arrivals: Vec<Document>,
+    kind: ArrivalKind,
 ) -> Result<Vec<Result<Taken>>> {
-    if let Some(jobs) = change_jobs.as_ref().filter(|jobs| jobs.follows_changes) {
-        jobs.scheduler.check_room().await?;
+    if let Some(jobs) = &change_jobs {
+        jobs.check_room().await?;
     }
+    let trace = if let ArrivalKind::Update(trace) = kind { trace } else { None };
     let urls: Vec<String> = arrivals.iter().map(|document| document.url().to_owned()).collect();
-    let (changed, _) = documents.fold(arrivals, JobsWithRoom(change_jobs)).await?;
+    let (changed, _) = documents.fold(arrivals, JobsWithRoom(change_jobs, trace)).await?;
     Ok(urls.into_iter().zip(changed).map(|(url, changed)| Ok(Taken::Folded { url, changed })).collect())
 }
 
@@ -160,20 +165,20 @@ async fn send(kafka: &Kafka, arrivals: &[Document], kind: ArrivalKind) -> Vec<Re
     use futures::future::{Either, join_all};
 
     let send = |document| match kind {
-        ArrivalKind::Update => Either::Left(kafka.sender().update(document)),
+        ArrivalKind::Update(trace) => Either::Left(kafka.sender().update(document, trace)),
         ArrivalKind::Import(_) => Either::Right(kafka.sender().route(document)),
     };
     join_all(arrivals.iter().map(send)).await.into_iter().map(|sent| sent.map(|_| Taken::Queued)).collect()
 }
 
 /// Queues the change jobs, if there are to be any, of updates for which the backlog has been seen to have room.
-struct JobsWithRoom(Option<ChangeJobs>);
+struct JobsWithRoom(Option<ChangeJobs>, Option<TraceParent>);
 
 #[async_trait]
 impl Sink for JobsWithRoom {
     async fn publish(&mut self, outputs: Vec<Output>) -> Result<()> {
         match &self.0 {
-            Some(jobs) => jobs.queue(outputs.iter()).await,
+            Some(jobs) => jobs.queue(&outputs.iter().collect::<Vec<_>>(), &|_| self.1).await,
             None => Ok(()),
         }
     }

@@ -7,11 +7,12 @@ use anyhow::Context;
 use tokio::time::timeout;
 
 use super::Ending;
-use super::serve::Serve;
+use super::serve::{Configured, Serve};
 use super::server;
-use super::settings::jobs::ConfiguredProcessor;
+use super::settings::jobs::{self, ConfiguredQueue};
+use super::settings::queue::ConfiguredProcessor;
 use super::signals::Signals;
-use crate::adapters::kafka::Kafka;
+use crate::adapters::kafka::{Kafka, ResultTopic};
 use crate::documents::Documents;
 use crate::error::Error;
 use crate::http::{Api, ApiBuilder};
@@ -64,16 +65,22 @@ pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
 impl Daemon {
     /// The address comes first, as the likeliest to be refused. Jobs come before the documents that feed them.
     async fn start(options: &Serve) -> anyhow::Result<(Self, TcpListener)> {
-        let (kafka, processor) = options.validate().await?;
+        let Configured { kafka, result_topic, queues } = options.validate().await?;
         let listener = options.daemon.bind()?;
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
         let mut api = api_settings(options, &url);
 
-        let scheduler = start_scheduler(options, processor).await?;
+        if !options.job_storage.is_shared() && queues.first().is_some_and(|default| !default.has_processor) {
+            api = api.close_default_queue();
+        }
+        let scheduler = start_scheduler(options, queues).await?;
         let mut change_jobs = None;
         if let Some(scheduler) = &scheduler {
             api = api.scheduler(scheduler.clone());
-            change_jobs = Some(options.jobs.change_jobs(scheduler));
+            change_jobs = Some(options.jobs.change_jobs(scheduler)?);
+            if let Some(topic) = result_topic {
+                api = api.result_topic(ResultTopic::start(topic, scheduler)?);
+            }
         }
 
         let builder = options.storage.documents(options.records.limits()?);
@@ -160,21 +167,22 @@ fn api_settings(options: &Serve, advertised: &reqwest::Url) -> ApiBuilder {
     api.extended_fields(options.records.extended_fields).keep_fields(options.records.kept_fields())
 }
 
-/// There is none if this daemon neither runs jobs nor shares them with others.
 async fn start_scheduler(
     options: &Serve,
-    processor: Option<ConfiguredProcessor>,
+    queues: Vec<ConfiguredQueue<'_>>,
 ) -> anyhow::Result<Option<Scheduler>> {
-    if processor.is_none() && !options.job_storage.is_shared() {
+    if queues.is_empty() {
         return Ok(None);
     }
-    if let Some(ConfiguredProcessor::Command(command)) = &processor
-        && let Err(error) = command.check()
-    {
-        tracing::warn!(%error, "jobs will wait for the processor");
+    for queue in &queues {
+        if let Some(ConfiguredProcessor::Command(command)) = &queue.processor
+            && let Err(error) = command.check()
+        {
+            tracing::warn!(queue = %queue.name, %error, "jobs will wait for the processor");
+        }
     }
     let storage = options.job_storage.open(&options.storage, options.data()).await?;
-    Ok(Some(options.jobs.scheduler(processor).start(storage).await?))
+    Ok(Some(jobs::scheduler(queues).start(storage).await?))
 }
 
 /// As process 1, as in a container, the daemon inherits every orphan, and must collect those that end.

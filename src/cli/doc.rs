@@ -48,6 +48,9 @@ enum DocCommand {
         /// Show its latest job instead
         #[arg(long)]
         job: bool,
+        /// The queue of that job [default: default]
+        #[arg(long, value_name = "NAME", requires = "job")]
+        queue: Option<String>,
     },
     /// Send updates from files or standard input
     Put {
@@ -70,13 +73,11 @@ impl Doc {
     pub async fn run(self) -> anyhow::Result<Ending> {
         let (client, json) = (self.client.settings.connect()?, self.client.json);
         match self.command {
-            DocCommand::Get { url, job: true } => {
-                show::object(
-                    &client.json::<JobView>(client.get("/v1/documents/job").query(&[("url", url)])).await?,
-                    json,
-                )?;
+            DocCommand::Get { url, job: true, queue } => {
+                let request = client.get("/v1/documents/job").query(&[("url", Some(url)), ("queue", queue)]);
+                show::object(&client.json::<JobView>(request).await?, json)?;
             }
-            DocCommand::Get { url, job: false } => {
+            DocCommand::Get { url, job: false, .. } => {
                 let mut document: Value =
                     client.json(client.get("/v1/documents").query(&[("url", url)])).await?;
                 let text = document.get_mut("Text").filter(|_| !json).map(Value::take);
@@ -141,6 +142,11 @@ async fn put(
 
 pub(super) async fn status(arguments: ClientArgs) -> anyhow::Result<Ending> {
     let client = arguments.settings.connect()?;
-    show::object(&client.json::<Value>(client.get("/v1/stats")).await?, arguments.json)?;
+    let mut stats: Value = client.json(client.get("/v1/stats")).await?;
+    if let Some(queues) = stats.get_mut("queues").and_then(Value::as_object_mut).filter(|_| !arguments.json) {
+        // The table has that one already, under `jobs`.
+        queues.remove("default");
+    }
+    show::object(&stats, arguments.json)?;
     Ok(Ending::Done)
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::client::Client;
 use super::doc::ClientArgs;
 use super::input::is_dash;
+use super::job_events::Events;
 use super::many_jobs::{self, Matching, Target};
 use super::settings::{MAX_RECORD, duration};
 use super::{Ending, show, terminal};
@@ -29,10 +30,15 @@ Examples:
   echo hello | docfold job submit --wait
   docfold job submit report.pdf --priority 5 --label tenant=north
   docfold job list --status failed --where 'label.tenant = north'
-  docfold job retry --status failed --where 'error.contains = timed out'")]
+  docfold job retry --status failed --where 'error.contains = timed out'
+  docfold job submit --queue embed --lines texts.txt
+  docfold job events --follow --json")]
 pub(super) struct JobArgs {
     #[command(subcommand)]
     command: JobCommand,
+    /// The queue, for a command that takes no job's id [default: default; for `events`, all]
+    #[arg(long, global = true, value_name = "NAME")]
+    queue: Option<String>,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -66,7 +72,9 @@ enum JobCommand {
     /// Remove all the finished jobs that match
     #[command(mut_arg("status", |status| status.required(true)))]
     Delete(Matching),
-    /// Start no more jobs
+    /// Show each job's end, oldest first
+    Events(Events),
+    /// Start no more jobs of a queue
     Pause,
     /// Start jobs again
     Resume,
@@ -124,18 +132,22 @@ struct List {
 impl JobArgs {
     pub async fn run(self) -> anyhow::Result<Ending> {
         let (client, json) = (&self.client.settings.connect()?, self.client.json);
+        let queue = self.queue.as_deref();
+        let in_queue = |request: RequestBuilder| request.query(&[("queue", queue)]);
         let announce = |job: Submitted| if json { show::json(&job) } else { show::line(job.id) };
         let show_job =
             async |request| anyhow::Ok(show::object(&client.json::<JobView>(request).await?, json)?);
-        let switch =
-            async |path| anyhow::Ok(show::object(&client.json::<Value>(client.post(path)).await?, json)?);
+        let switch = async |path| {
+            anyhow::Ok(show::object(&client.json::<Value>(in_queue(client.post(path))).await?, json)?)
+        };
         match self.command {
             JobCommand::Submit(submit) if submit.lines => {
-                let request =
-                    |batch| submit.with_options(client.post("/v1/jobs/batch"), &format!("/{batch}"));
-                many_jobs::submit_lines(client, submit.open()?, request, json).await?;
+                let request = |batch| {
+                    submit.with_options(in_queue(client.post("/v1/jobs/batch")), &format!("/{batch}"))
+                };
+                many_jobs::submit_lines(client, queue, submit.open()?, request, json).await?;
             }
-            JobCommand::Submit(submit) => match (submit.send(client).await?, submit.wait, json) {
+            JobCommand::Submit(submit) => match (submit.send(client, queue).await?, submit.wait, json) {
                 (job, false, _) => announce(job)?,
                 (job, true, true) => report(&wait(client, job.id, None).await?, json)?,
                 (job, true, false) => result(client, job.id, true).await?,
@@ -143,16 +155,17 @@ impl JobArgs {
             JobCommand::Status { id } => show_job(client.get(&format!("/v1/jobs/{id}"))).await?,
             JobCommand::Result { id, wait } => result(client, id, wait).await?,
             JobCommand::Wait { id, timeout } => report(&wait(client, id, timeout).await?, json)?,
-            JobCommand::List(list) => list.run(client, json).await?,
+            JobCommand::List(list) => list.run(client, queue, json).await?,
+            JobCommand::Events(events) => events.run(client, queue, json).await?,
             JobCommand::Cancel(Target { id: Some(id), .. }) => {
                 show_job(client.post(&format!("/v1/jobs/{id}/cancel"))).await?
             }
             JobCommand::Retry(Target { id: Some(id), .. }) => {
                 announce(client.json(client.post(&format!("/v1/jobs/{id}/retry"))).await?)?
             }
-            JobCommand::Cancel(target) => target.matching.sweep(client, "cancel", json).await?,
-            JobCommand::Retry(target) => target.matching.sweep(client, "retry", json).await?,
-            JobCommand::Delete(matching) => matching.sweep(client, "delete", json).await?,
+            JobCommand::Cancel(target) => target.matching.sweep(client, queue, "cancel", json).await?,
+            JobCommand::Retry(target) => target.matching.sweep(client, queue, "retry", json).await?,
+            JobCommand::Delete(matching) => matching.sweep(client, queue, "delete", json).await?,
             JobCommand::Pause => switch("/v1/scheduler/pause").await?,
             JobCommand::Resume => switch("/v1/scheduler/resume").await?,
         }
@@ -190,13 +203,15 @@ async fn result(client: &Client, id: Id, patient: bool) -> anyhow::Result<()> {
 }
 
 /// The daemon is asked for its limit only if the payload is large, and no more than that is read.
-async fn read_payload(client: &Client, input: impl Read) -> anyhow::Result<Vec<u8>> {
+async fn read_payload(client: &Client, queue: Option<&str>, input: impl Read) -> anyhow::Result<Vec<u8>> {
     const SMALL: u64 = 1 << 20;
     let (mut input, mut payload) = (input.take(SMALL), Vec::new());
     input.read_to_end(&mut payload).context("cannot read the payload")?;
     if input.limit() == 0 {
-        let stats: Value = client.json(client.get("/v1/stats")).await?;
-        let limit = stats["jobs"]["max_payload_bytes"].as_u64().unwrap_or(MAX_RECORD).min(MAX_RECORD);
+        let limit = many_jobs::queue_stats(client, queue).await?["max_payload_bytes"]
+            .as_u64()
+            .unwrap_or(MAX_RECORD)
+            .min(MAX_RECORD);
         input.set_limit((limit + 1).saturating_sub(SMALL));
         input.read_to_end(&mut payload).context("cannot read the payload")?;
         anyhow::ensure!(payload.len() as u64 <= limit, payload_too_large(limit as usize));
@@ -205,9 +220,11 @@ async fn read_payload(client: &Client, input: impl Read) -> anyhow::Result<Vec<u
 }
 
 impl SubmitArgs {
-    async fn send(&self, client: &Client) -> anyhow::Result<Submitted> {
-        let payload = read_payload(client, self.open()?).await?;
-        client.json(self.with_options(client.post("/v1/jobs"), "").body(payload)).await
+    async fn send(&self, client: &Client, queue: Option<&str>) -> anyhow::Result<Submitted> {
+        let payload = read_payload(client, queue, self.open()?).await?;
+        client
+            .json(self.with_options(client.post("/v1/jobs").query(&[("queue", queue)]), "").body(payload))
+            .await
     }
 
     fn open(&self) -> anyhow::Result<Box<dyn Read>> {
@@ -243,8 +260,8 @@ impl SubmitArgs {
 }
 
 impl List {
-    async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let mut request = client.get("/v1/jobs").query(&[("limit", self.limit)]);
+    async fn run(self, client: &Client, queue: Option<&str>, json: bool) -> anyhow::Result<()> {
+        let mut request = client.get("/v1/jobs").query(&[("limit", self.limit)]).query(&[("queue", queue)]);
         if let Some(status) = self.status {
             request = request.query(&[("status", status)]);
         }

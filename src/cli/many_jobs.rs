@@ -42,11 +42,18 @@ pub(super) struct Target {
 
 impl Matching {
     /// `verb` is the last part of the route.
-    pub async fn sweep(&self, client: &Client, verb: &str, as_json: bool) -> anyhow::Result<()> {
+    pub async fn sweep(
+        &self,
+        client: &Client,
+        queue: Option<&str>,
+        verb: &str,
+        as_json: bool,
+    ) -> anyhow::Result<()> {
         let (mut total, bar) = (SweepAnswer { matched: 0, done: 0, next: None }, terminal::counter("jobs"));
         loop {
             let mut request = client.post(&format!("/v1/jobs/{verb}")).query(&[("status", self.status)]);
             request = request
+                .query(&[("queue", queue)])
                 .query(&[("dry_run", self.dry_run)])
                 .query(&[("limit", STEP)])
                 .query(&[("cursor", total.next)]);
@@ -77,17 +84,24 @@ fn cut_off(error: anyhow::Error, done: u64) -> anyhow::Error {
     }
 }
 
+/// The daemon's figures and limits for `queue`. They are null for an unknown one.
+pub(super) async fn queue_stats(client: &Client, queue: Option<&str>) -> anyhow::Result<Value> {
+    let stats: Value = client.json(client.get("/v1/stats")).await?;
+    Ok(queue.map_or(&stats["jobs"], |name| &stats["queues"][name]).clone())
+}
+
 /// Submits a job for each line of `input` that is not empty, and prints each one's id.
 ///
 /// `request` makes a request with the jobs' options, for the batch of a given number.
 pub(super) async fn submit_lines(
     client: &Client,
+    queue: Option<&str>,
     input: impl Read,
     request: impl Fn(usize) -> RequestBuilder,
     as_json: bool,
 ) -> anyhow::Result<()> {
-    let stats: Value = client.json(client.get("/v1/stats")).await?;
-    let limit = |name: &str| stats["jobs"][name].as_u64().unwrap_or(MAX_RECORD).min(MAX_RECORD);
+    let stats = queue_stats(client, queue).await?;
+    let limit = |name: &str| stats[name].as_u64().unwrap_or(MAX_RECORD).min(MAX_RECORD);
     // A batch waits until all of it fits, so it must be well below the backlog's limit.
     let most_jobs = MAX_BATCH_JOBS.min(limit("max_queued").div_ceil(4) as usize);
     let mut lines = Lines { input: BufReader::new(input), line: 0, longest: limit("max_payload_bytes") };

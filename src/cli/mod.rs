@@ -8,6 +8,7 @@ mod fold;
 mod import;
 mod input;
 mod job;
+mod job_events;
 mod location;
 mod many_jobs;
 mod output;
@@ -91,7 +92,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<Ending> {
-    let cli: Cli = layers::parse()?;
+    let (mut cli, queues) = layers::parse::<Cli>()?;
+    if let Command::Serve(serve) | Command::Check(serve) = &mut cli.command {
+        serve.jobs.named = queues;
+    }
     terminal::start_logs(&cli.logs, matches!(cli.command, Command::Serve(_)))?;
     misspelt::warn_of_variables(&layers::variables(&Cli::command()));
     server::raise_descriptor_limit();

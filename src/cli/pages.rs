@@ -116,6 +116,9 @@ pub(super) struct Reprocess {
     /// The jobs' priority; live work has 0
     #[arg(long, value_name = "N", default_value = "-1", allow_negative_numbers = true)]
     priority: i32,
+    /// The queue of the jobs [default: default]
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
 }
 
 /// A route that acts on pages, and the words for what it does.
@@ -151,7 +154,8 @@ impl Purge {
 
 impl Reprocess {
     pub async fn run(self, client: &Client, as_json: bool) -> anyhow::Result<Ending> {
-        let mut request = PagesRequest { priority: Some(self.priority), ..self.pages.request()? };
+        let mut request =
+            PagesRequest { priority: Some(self.priority), queue: self.queue, ..self.pages.request()? };
         if self.all {
             request.prefix = Some(String::new());
         }
@@ -175,6 +179,7 @@ impl Pages {
             limit: Some(MAX_LISTING),
             cursor: self.after.clone(),
             priority: None,
+            queue: None,
         })
     }
 }

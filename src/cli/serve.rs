@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgAction, Args};
 
-use super::settings::jobs::{ConfiguredProcessor, JobSettings, JobStorageSettings};
+use super::settings::jobs::{ConfiguredQueue, JobSettings, JobStorageSettings};
 use super::settings::kafka::KafkaSettings;
 use super::settings::{RecordSettings, StorageSettings, duration};
 use super::{Ending, Usage};
-use crate::adapters::kafka::{self, Finding, KafkaOptions};
+use crate::adapters::kafka::{self, Finding, KafkaOptions, ResultTopicOptions};
 use crate::codec::Format;
 use crate::runtime::blocking;
 use crate::storage;
@@ -34,6 +34,9 @@ pub(super) struct Serve {
     pub job_storage: JobStorageSettings,
     #[command(flatten)]
     kafka: KafkaSettings,
+    /// Send each job's end, with its result, to this topic
+    #[arg(long, value_name = "TOPIC", help_heading = "Kafka")]
+    result_topic: Option<String>,
     #[command(flatten)]
     pub storage: StorageSettings,
     #[command(flatten)]
@@ -92,13 +95,21 @@ impl DaemonSettings {
     }
 }
 
+/// What the options of `serve` configure.
+pub(super) struct Configured<'a> {
+    pub kafka: Option<KafkaOptions>,
+    pub result_topic: Option<ResultTopicOptions>,
+    /// There are none if this daemon neither runs jobs nor shares them with others.
+    pub queues: Vec<ConfiguredQueue<'a>>,
+}
+
 impl Serve {
     pub fn data(&self) -> &Path {
         self.storage.data.as_deref().unwrap_or(Path::new("docfold-data"))
     }
 
     /// Checks how the options go together, and returns what they configure.
-    pub async fn validate(&self) -> Result<(Option<KafkaOptions>, Option<ConfiguredProcessor>), Usage> {
+    pub async fn validate(&self) -> Result<Configured<'_>, Usage> {
         let DaemonSettings { listen, token, allow_unauthenticated, .. } = &self.daemon;
         if token
             .as_ref()
@@ -111,17 +122,25 @@ impl Serve {
                 "other machines can reach {listen}: set DOCFOLD_TOKEN, or give --allow-unauthenticated"
             )));
         }
-        let processor = self.jobs.processor().await?;
-        if self.jobs.wants_changes() && processor.is_none() && !self.job_storage.is_shared() {
-            return Err(Usage(
-                "--change-jobs needs a processor: give `-- COMMAND` or --processor-url".into(),
-            ));
+        let mut queues = self.jobs.configure(self.job_storage.is_shared()).await?;
+        if !self.job_storage.is_shared() && !queues.iter().any(|queue| queue.has_processor) {
+            queues.clear();
         }
-        Ok((self.kafka.options(self.records.decoder(Format::Json)?, true)?, processor))
+        let result_topic =
+            self.result_topic.as_ref().map(|topic| self.kafka.result_topic(topic)).transpose()?;
+        if result_topic.is_some() && queues.is_empty() {
+            return Err(Usage("--result-topic needs jobs: give a processor or --jobs-database".into()));
+        }
+        let (decoder, mut kafka) = (self.records.decoder(Format::Json)?, None);
+        // Brokers may be given for the result topic alone.
+        if result_topic.is_none() || self.kafka.names_a_topic() {
+            kafka = self.kafka.options(decoder, true)?;
+        }
+        Ok(Configured { kafka, result_topic, queues })
     }
 
     pub async fn check(self) -> anyhow::Result<Ending> {
-        let (kafka, processor) = self.validate().await?;
+        let Configured { kafka, result_topic, queues } = self.validate().await?;
         let mut report = Report::default();
         report.add(self.daemon.bind(), format!("the address {} is free", self.daemon.listen));
         let inspected = storage::inspect(self.data(), kafka.is_some(), self.storage.min_free_disk);
@@ -135,9 +154,17 @@ impl Serve {
         if let Some(checked) = self.job_storage.check().await {
             report.add(checked, "the jobs database answers, and takes writes".into());
         }
-        match &processor {
-            Some(processor) => report.add(processor.check().await, "the processor is there".into()),
-            None => report.print(Finding::Fine("there is no processor, so this daemon runs no jobs".into())),
+        if let Some(topic) = result_topic {
+            report.add(topic.ensure_topic(true).await, "the result topic exists, or can be created".into());
+        }
+        for ConfiguredQueue { name, processor, .. } in &queues {
+            let Some(processor) = processor else { continue };
+            let about = if name.is_default() { String::new() } else { format!("the queue {name}: ") };
+            let checked = processor.check().await.map_err(|error| format!("{about}{error}"));
+            report.add(checked, format!("{about}the processor is there"));
+        }
+        if queues.iter().all(|queue| queue.processor.is_none()) {
+            report.print(Finding::Fine("there is no processor, so this daemon runs no jobs".into()));
         }
         anyhow::ensure!(report.failures == 0, "{} of the checks failed", report.failures);
         Ok(Ending::Done)

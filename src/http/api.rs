@@ -9,11 +9,12 @@ use actix_web::http::StatusCode;
 
 use super::body::Inbox;
 use super::problem::{Answer, Problem};
+use super::query::Query;
 use super::response::Outbox;
 use super::waiting::Waiters;
 use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
-use crate::adapters::kafka::Kafka;
+use crate::adapters::kafka::{Kafka, ResultTopic};
 use crate::adapters::service::DocumentService;
 use crate::codec::{Decoder, Format, KeptField, TimeUnit};
 use crate::documents::Documents;
@@ -33,6 +34,9 @@ pub(super) const STORAGE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct ApiBuilder {
     documents: Option<DocumentService>,
     scheduler: Option<Scheduler>,
+    default_queue_is_closed: bool,
+    #[cfg(feature = "kafka")]
+    result_topic: Option<ResultTopic>,
     change_jobs: Option<ChangeJobs>,
     token: Option<String>,
     hosts: Vec<String>,
@@ -58,9 +62,20 @@ impl ApiBuilder {
         Self { documents: Some(DocumentService::Kafka(kafka)), ..self }
     }
 
-    /// Serves jobs.
+    /// Serves jobs. A request that names no queue is for the one that `scheduler` stands for.
     pub fn scheduler(self, scheduler: Scheduler) -> Self {
         Self { scheduler: Some(scheduler), ..self }
+    }
+
+    /// Refuses new jobs that name no queue, for a daemon in which nothing could ever run them.
+    pub(crate) fn close_default_queue(self) -> Self {
+        Self { default_queue_is_closed: true, ..self }
+    }
+
+    /// Keeps `result_topic` running, and reports how far it is behind.
+    #[cfg(feature = "kafka")]
+    pub fn result_topic(self, result_topic: ResultTopic) -> Self {
+        Self { result_topic: Some(result_topic), ..self }
     }
 
     /// Queues jobs for the updates that are folded into the embedded store.
@@ -118,6 +133,9 @@ impl ApiBuilder {
         Api(Arc::new(State {
             documents: self.documents,
             scheduler: self.scheduler,
+            default_queue_is_closed: self.default_queue_is_closed,
+            #[cfg(feature = "kafka")]
+            result_topic: self.result_topic,
             token: self.token,
             hosts: self.hosts,
             data: self.data,
@@ -140,6 +158,9 @@ pub struct Api(pub(super) Arc<State>);
 pub(super) struct State {
     pub documents: Option<DocumentService>,
     pub scheduler: Option<Scheduler>,
+    default_queue_is_closed: bool,
+    #[cfg(feature = "kafka")]
+    result_topic: Option<ResultTopic>,
     pub token: Option<String>,
     pub hosts: Vec<String>,
     pub data: Option<PathBuf>,
@@ -176,6 +197,37 @@ impl State {
         let advice =
             "no processor is configured; start with `docfold serve -- COMMAND` or `--processor-url URL`";
         self.scheduler.as_ref().ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, advice))
+    }
+
+    /// The queue that `?queue=` names.
+    pub fn queue(&self, query: &Query) -> Answer<Scheduler> {
+        self.queue_named(query.one::<String>("queue")?.as_deref())
+    }
+
+    pub fn queue_named(&self, name: Option<&str>) -> Answer<Scheduler> {
+        let scheduler = self.scheduler()?;
+        Ok(scheduler.in_queue(name.unwrap_or(scheduler.queue_name()))?)
+    }
+
+    /// Fails if nothing could ever run a new job of `queue`.
+    pub fn check_open(&self, queue: &Scheduler) -> Answer<()> {
+        if self.default_queue_is_closed && queue.queue_name() == self.scheduler()?.queue_name() {
+            let others: Vec<String> =
+                queue.queues().skip(1).map(|other| other.queue_name().to_owned()).collect();
+            let advice =
+                format!("the queue default has no processor; name one of the others: {}", others.join(", "));
+            return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, advice));
+        }
+        Ok(())
+    }
+
+    /// How many ends the result topic does not have yet, if there is one.
+    pub fn unsent_results(&self) -> Option<u64> {
+        #[cfg(feature = "kafka")]
+        if let Some(topic) = &self.result_topic {
+            return Some(topic.unsent());
+        }
+        None
     }
 
     pub fn accepting(&self) -> Result<()> {

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::api::State;
 use super::body::RequestBody;
-use super::documents::{reply, success};
+use super::documents::{reply, success, update_of};
 use super::problem::{Answer, Problem};
 use super::query::Query;
 use super::response::{self, Admitted, JSON_LINES, json_line};
@@ -135,7 +135,7 @@ pub(super) async fn updates(state: Data<State>, request: HttpRequest, payload: P
     if Query::lenient(request.query_string())?.one("extended_fields")? == Some(true) {
         decoder = decoder.extended_fields(true);
     }
-    let lines = take_all(&state, &request, payload, decoder, ArrivalKind::Update).await?;
+    let lines = take_all(&state, &request, payload, decoder, update_of(&request)).await?;
     let status = HttpResponse::build(success(state.documents()?));
     let answers = stream::iter(lines).then(move |(line, taken)| answer_line(state.clone(), line, taken));
     Ok(response::lines(status, answers))
@@ -190,7 +190,8 @@ fn import_options(query: &str) -> Answer<ImportOptions> {
 )]
 pub(super) async fn import_jobs(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let scheduler = state.scheduler()?;
-    let largest = ExportedJob::largest(scheduler.max_payload_bytes().max(scheduler.max_result_bytes()));
+    let limits = scheduler.queues().map(|queue| queue.max_payload_bytes().max(queue.max_result_bytes()));
+    let largest = ExportedJob::largest(limits.max().unwrap_or(0));
     let body = read(&state, &request, payload, largest).await?;
     let lines =
         (1..).zip(body.bytes.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty());

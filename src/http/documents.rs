@@ -17,7 +17,7 @@ use super::response::{self, Admitted, JSON};
 use crate::adapters::service::{ArrivalKind, DocumentService, Taken};
 use crate::documents::Document;
 use crate::error::{Error, Result, excerpt};
-use crate::model::Found;
+use crate::model::{Found, TRACEPARENT, TraceParent};
 
 /// A page's whole state. Times are opaque unsigned 64-bit integers.
 #[derive(ToSchema)]
@@ -109,9 +109,10 @@ async fn find(state: &State, url: &str) -> Answer<Found> {
     state.documents()?.find(url).await.map_err(Problem::unavailable)
 }
 
-fn redirect(owner: &str, route: &str, url: &str) -> HttpResponse {
+/// `rest` is added to the query.
+fn redirect(owner: &str, route: &str, url: &str, rest: &str) -> HttpResponse {
     let url = percent_encoding::utf8_percent_encode(url, percent_encoding::NON_ALPHANUMERIC);
-    let location = format!("{}{route}?url={url}", owner.trim_end_matches('/'));
+    let location = format!("{}{route}?url={url}{rest}", owner.trim_end_matches('/'));
     HttpResponse::TemporaryRedirect().insert_header((header::LOCATION, location)).finish()
 }
 
@@ -132,8 +133,14 @@ fn live(url: &str, document: Option<Document>) -> Answer<Document> {
     }
 }
 
-fn url_of(request: &HttpRequest) -> Answer<String> {
-    let url = Query::parse(request.query_string(), &["url"])?.one("url")?;
+pub(super) fn update_of(request: &HttpRequest) -> ArrivalKind {
+    ArrivalKind::Update(
+        request.headers().get(TRACEPARENT).and_then(|trace| TraceParent::parse(trace.as_bytes())),
+    )
+}
+
+fn url_of(query: &Query) -> Answer<String> {
+    let url = query.one("url")?;
     url.filter(|url: &String| !url.is_empty()).ok_or_else(|| Problem::invalid("give ?url=, percent-encoded"))
 }
 
@@ -154,7 +161,7 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
             return Err(reason.into());
         }
     };
-    let taken = service.take(vec![update], ArrivalKind::Update).await?.pop().ok_or(Error::Stopping)??;
+    let taken = service.take(vec![update], update_of(&request)).await?.pop().ok_or(Error::Stopping)??;
     drop(body);
     let answer = reply(&state, taken, response::json).await?;
     Ok(answer.into_response(HttpResponse::build(success(service)), JSON))
@@ -171,7 +178,7 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
     ),
 )]
 pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
-    let url = url_of(&request)?;
+    let url = url_of(&Query::parse(request.query_string(), &["url"])?)?;
     let other_owner = Cell::new(None);
     let load = async || match find(&state, &url).await? {
         Found::Here(document) => Ok(response::json(&live(&url, document)?)?),
@@ -182,27 +189,29 @@ pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
     };
     let answer = state.document_answers.admit(load).await?;
     Ok(match other_owner.take() {
-        Some(owner) => redirect(&owner, "/v1/documents", &url),
+        Some(owner) => redirect(&owner, "/v1/documents", &url, ""),
         None => answer.into_response(HttpResponse::Ok(), JSON),
     })
 }
 
 /// Find the latest job for a document
 #[utoipa::path(get, path = "/v1/documents/job", operation_id = "get_document_job",
-    params(("url" = String, Query, min_length = 1)),
+    params(("url" = String, Query, min_length = 1), ("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
     responses(
         (status = 200, description = "The newest job whose key is this Url", body = JobView),
         (status = 307, description = "Another instance owns it"),
     ),
 )]
 pub(super) async fn job(state: Data<State>, request: HttpRequest) -> Answer {
-    let (url, scheduler) = (url_of(&request)?, state.scheduler()?);
+    let query = Query::parse(request.query_string(), &["url", "queue"])?;
+    let (url, scheduler) = (url_of(&query)?, state.queue(&query)?);
     // Without a shared storage, a Url's jobs are where the Url is.
     if state.documents.as_ref().is_some_and(DocumentService::is_distributed)
         && !scheduler.is_shared()
         && let Found::Elsewhere(owner) = find(&state, &url).await?
     {
-        return Ok(redirect(&owner, "/v1/documents/job", &url));
+        let queue = query.one::<String>("queue")?.map(|name| format!("&queue={name}")).unwrap_or_default();
+        return Ok(redirect(&owner, "/v1/documents/job", &url, &queue));
     }
     let job = scheduler
         .latest(&url)

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::jobs::{Id, Job, JobState};
+use crate::model::QueueName;
 
 #[derive(ToSchema)]
 #[schema(rename_all = "lowercase")]
@@ -26,6 +27,8 @@ pub(crate) struct JobView {
     pub id: Id,
     #[schema(value_type = JobStatus)]
     pub status: JobState,
+    #[serde(default = "default_queue")]
+    pub queue: String,
     /// Why it failed, or why its last attempt did not finish it.
     pub error: Option<String>,
     #[schema(format = "uint32")]
@@ -58,44 +61,39 @@ pub(crate) struct JobView {
     /// The latest retry of this job.
     #[schema(value_type = Option<uuid::Uuid>)]
     pub retried_as: Option<Id>,
+    /// The W3C trace context of the request or the record that led to it.
+    pub traceparent: Option<String>,
+}
+
+/// For the answer of a daemon that knows no queues.
+fn default_queue() -> String {
+    QueueName::default().to_string()
 }
 
 impl From<Job> for JobView {
     fn from(job: Job) -> Self {
-        let version = job.key.is_some().then_some(job.version);
-        let Job { id, status, error, attempts, priority, key, successor, idempotency_key, labels, .. } = job;
-        let Job {
-            created_at,
-            run_at,
-            started_at,
-            finished_at,
-            timeout_ms,
-            generation,
-            purged,
-            retry_of,
-            retried_as,
-            ..
-        } = job;
         Self {
-            id,
-            status,
-            error,
-            attempts,
-            priority,
-            created_at,
-            run_at,
-            started_at,
-            finished_at,
-            timeout_ms,
-            key,
-            version,
-            successor,
-            idempotency_key,
-            labels,
-            generation,
-            purged,
-            retry_of,
-            retried_as,
+            id: job.id,
+            status: job.status,
+            queue: job.queue.to_string(),
+            version: job.key.is_some().then_some(job.version),
+            error: job.error,
+            attempts: job.attempts,
+            priority: job.priority,
+            created_at: job.created_at,
+            run_at: job.run_at,
+            started_at: job.started_at,
+            finished_at: job.finished_at,
+            timeout_ms: job.timeout_ms,
+            key: job.key,
+            successor: job.successor,
+            idempotency_key: job.idempotency_key,
+            labels: job.labels,
+            generation: job.generation,
+            purged: job.purged,
+            retry_of: job.retry_of,
+            retried_as: job.retried_as,
+            traceparent: job.traceparent,
         }
     }
 }

@@ -16,9 +16,10 @@ use super::query::Query;
 use super::response::{self, JSON, JSON_LINES};
 use crate::codec::ExportedJob;
 use crate::error::{Error, excerpt};
-use crate::jobs::{Accepted, FindOperator, Id, Job, JobState, NewJob, Status, payload_too_large};
+use crate::jobs::{Accepted, FindOperator, Id, Job, JobState, NewJob, Scheduler, Status, payload_too_large};
+use crate::model::TRACEPARENT;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const DEFAULT_PAGE: usize = 50;
 const OCTETS: &str = "application/octet-stream";
 
@@ -78,7 +79,7 @@ async fn octets(state: &State, load: impl AsyncFn() -> Answer<Bytes>) -> Answer 
 
 /// A job with the options that `query` gives, and no payload yet.
 pub(super) fn options(query: &str) -> Answer<NewJob> {
-    let query = Query::parse(query, &["priority", "delay", "timeout", "key", "version", "label"])?;
+    let query = Query::parse(query, &["priority", "delay", "timeout", "key", "version", "label", "queue"])?;
     let mut new = NewJob::new(Bytes::new()).priority(query.one("priority")?.unwrap_or(0));
     if let Some(delay) = query.seconds("delay")? {
         new = new.delay(delay);
@@ -98,9 +99,18 @@ pub(super) fn options(query: &str) -> Answer<NewJob> {
     Ok(new)
 }
 
-/// As `options`, with the request's idempotency key.
+/// The queue that is to take the request's jobs.
+pub(super) fn open_queue(state: &State, request: &HttpRequest) -> Answer<Scheduler> {
+    let queue = state.queue(&Query::lenient(request.query_string())?)?;
+    state.check_open(&queue).map(|()| queue)
+}
+
+/// As `options`, with the request's idempotency key and trace context.
 pub(super) fn options_of(request: &HttpRequest) -> Answer<NewJob> {
     let mut new = options(request.query_string())?;
+    if let Some(trace) = request.headers().get(TRACEPARENT) {
+        new = new.traceparent(trace);
+    }
     if let Some(key) = request.headers().get("idempotency-key") {
         let key =
             str::from_utf8(key.as_bytes()).map_err(|_| Problem::invalid("Idempotency-Key is not UTF-8"))?;
@@ -114,6 +124,7 @@ pub(super) fn options_of(request: &HttpRequest) -> Answer<NewJob> {
     request_body(content = Octets, content_type = OCTETS, description = "The payload, any bytes"),
     params(
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, description = "The same key and payload give the same job"),
+        ("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out"),
         ("priority" = Option<i32>, Query, description = "Higher ones start first"),
         ("delay" = Option<f64>, Query, minimum = 0, description = "Seconds to hold it back"),
         ("timeout" = Option<f64>, Query, exclusive_minimum = 0, description = "Seconds that an attempt may take"),
@@ -124,28 +135,38 @@ pub(super) fn options_of(request: &HttpRequest) -> Answer<NewJob> {
     responses((status = 202, description = "It is on stable storage", body = Submitted, headers(("Location" = String)))),
 )]
 pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
-    let scheduler = state.scheduler()?;
+    let scheduler = open_queue(&state, &request)?;
     let new = options_of(&request)?;
     let limit = scheduler.max_payload_bytes();
     let body = state.inbox()?.read(&request, payload, limit, || payload_too_large(limit)).await?;
     submitted(&state, &request, scheduler.submit(NewJob { payload: body.bytes.clone(), ..new }).await?).await
 }
 
-/// List jobs, newest first
+/// A queue that is named holds even beside a criterion on `queue`.
+pub(super) fn criteria(query: &Query) -> Answer<Vec<FindOperator>> {
+    let mut criteria: Vec<FindOperator> = query.all("where")?;
+    if let Some(queue) = query.one::<String>("queue")? {
+        criteria.push(FindOperator::new("queue", "=", queue)?);
+    }
+    Ok(criteria)
+}
+
+/// List a queue's jobs, newest first
 #[utoipa::path(get, path = "/v1/jobs", operation_id = "list_jobs",
     params(
+        ("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out"),
         ("status" = inline(Option<JobStatus>), Query, nullable = false),
         ("where" = Option<Vec<String>>, Query, description = "KEY OPERATOR VALUE, such as `label.tenant = north`. The keys are \
-            status, priority, attempts, created_at, finished_at, key, error, error.contains and label.NAME, and the operators = != < <= > >="),
+            status, priority, attempts, created_at, finished_at, key, error, error.contains, queue and label.NAME, and the operators = != < <= > >="),
         ("cursor" = Option<uuid::Uuid>, Query, description = "The `next` of the page before"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
     ),
     responses((status = 200, description = "One page", body = JobList)),
 )]
 pub(super) async fn list(state: Data<State>, request: HttpRequest) -> Answer {
-    let scheduler = state.scheduler()?;
-    let query = Query::parse(request.query_string(), &["status", "where", "cursor", "limit"])?;
-    let mut criteria: Vec<FindOperator> = query.all("where")?;
+    let query = Query::parse(request.query_string(), &["queue", "status", "where", "cursor", "limit"])?;
+    let scheduler = state.queue(&query)?;
+    let mut criteria = criteria(&query)?;
     if let Some(status) = query.one::<JobState>("status")? {
         criteria.push(FindOperator::new("status", "=", status.as_str())?);
     }
@@ -237,16 +258,18 @@ pub(super) async fn export(state: Data<State>) -> Answer {
     state.job_answers.export(state.scheduler()?.export().map_ok(ExportedJob::from)).await
 }
 
-/// Start no more jobs
-#[utoipa::path(post, path = "/v1/scheduler/pause", responses((status = 200, description = "Paused", body = Paused)))]
-pub(super) async fn pause(state: Data<State>) -> Answer {
-    state.scheduler()?.pause().await?;
+/// Start no more jobs of a queue
+#[utoipa::path(post, path = "/v1/scheduler/pause", params(("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
+    responses((status = 200, description = "Paused", body = Paused)))]
+pub(super) async fn pause(state: Data<State>, request: HttpRequest) -> Answer {
+    state.queue(&Query::lenient(request.query_string())?)?.pause().await?;
     Ok(HttpResponse::Ok().json(Paused { paused: true }))
 }
 
-/// Start jobs again
-#[utoipa::path(post, path = "/v1/scheduler/resume", responses((status = 200, description = "Running", body = Paused)))]
-pub(super) async fn resume(state: Data<State>) -> Answer {
-    state.scheduler()?.resume().await?;
+/// Start a queue's jobs again
+#[utoipa::path(post, path = "/v1/scheduler/resume", params(("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
+    responses((status = 200, description = "Running", body = Paused)))]
+pub(super) async fn resume(state: Data<State>, request: HttpRequest) -> Answer {
+    state.queue(&Query::lenient(request.query_string())?)?.resume().await?;
     Ok(HttpResponse::Ok().json(Paused { paused: false }))
 }

@@ -12,7 +12,7 @@ use super::query::Query;
 use super::response::{self, JSON_LINES};
 use super::{batch, jobs};
 use crate::error::Error;
-use crate::jobs::{Accepted, FindOperator, Id, JobState, NewJob, Sweep, Swept, payload_too_large};
+use crate::jobs::{Accepted, Id, JobState, NewJob, Sweep, Swept, payload_too_large};
 
 /// Each job of a batch has a copy of the labels, and an answer.
 pub(crate) const MAX_BATCH_JOBS: usize = 10_000;
@@ -21,6 +21,8 @@ pub(crate) const MAX_BATCH_JOBS: usize = 10_000;
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "it only describes a query")]
 struct SweepQuery {
+    /// The name of a queue; `default` if it is left out.
+    queue: Option<String>,
     #[param(inline)]
     status: JobStatus,
     /// As for a list of jobs.
@@ -46,11 +48,12 @@ pub(crate) struct SweepAnswer {
 }
 
 async fn sweep(state: &State, request: &HttpRequest, of_status: fn(JobState) -> Sweep) -> Answer {
-    let scheduler = state.scheduler()?;
     state.accepting()?;
-    let query = Query::parse(request.query_string(), &["status", "where", "dry_run", "limit", "cursor"])?;
+    let query =
+        Query::parse(request.query_string(), &["queue", "status", "where", "dry_run", "limit", "cursor"])?;
+    let scheduler = state.queue(&query)?;
     let status = query.one("status")?.ok_or_else(|| Problem::invalid("give the jobs' ?status="))?;
-    let mut sweep = of_status(status).matching(query.all::<FindOperator>("where")?);
+    let mut sweep = of_status(status).matching(jobs::criteria(&query)?);
     if let Some(limit) = query.limit()? {
         sweep = sweep.step(limit);
     }
@@ -95,13 +98,14 @@ pub(super) async fn delete(state: Data<State>, request: HttpRequest) -> Answer {
     request_body(description = "One payload a line", content((String = JSON_LINES), (String = "text/plain"))),
     params(
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, description = "The same key and lines give the same jobs"),
+        ("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out"),
         ("priority" = Option<i32>, Query), ("delay" = Option<f64>, Query, minimum = 0),
         ("timeout" = Option<f64>, Query, exclusive_minimum = 0), ("label" = Option<Vec<String>>, Query),
     ),
     responses((status = 202, description = "For each job, a line as for a single one", content_type = JSON_LINES)),
 )]
 pub(super) async fn submit(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
-    let scheduler = state.scheduler()?;
+    let scheduler = jobs::open_queue(&state, &request)?;
     let options = jobs::options_of(&request)?;
     options.job.check()?;
     if options.job.key.is_some() {

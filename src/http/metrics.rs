@@ -1,11 +1,12 @@
 //! The statistics as Prometheus metrics.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -22,12 +23,51 @@ type Labels = Vec<(&'static str, String)>;
 /// A name, its help, and its series.
 type Family = (&'static str, &'static str, Vec<(Labels, f64)>);
 
+/// The sum in seconds, and each bucket's bound and count.
+type Buckets = (f64, Vec<(f64, u64)>);
+
+/// As `Family`, for a histogram.
+type Histograms = (&'static str, &'static str, Vec<(Labels, Buckets)>);
+
+/// Reads a figure of one queue.
+type Figure = fn(&JobStats) -> f64;
+
+/// The name and the help of each figure that has one series for each queue.
+const QUEUE_FIGURES: [(&str, &str, Figure); 8] = [
+    ("queue_oldest_queued_job_age_seconds", "Age of the oldest queued job", |jobs| {
+        jobs.oldest_queued_seconds.unwrap_or(0.0)
+    }),
+    ("queue_unretried_failed_jobs", "Retained failed jobs that nobody has retried", |jobs| {
+        jobs.unretried as f64
+    }),
+    ("queue_stale_change_jobs_total", "Change jobs dropped as older than their key's version", |jobs| {
+        jobs.stale_changes as f64
+    }),
+    ("queue_max_queued_jobs", "The limit of the backlog", |jobs| jobs.max_queued as f64),
+    ("queue_workers", "Worker threads of this node", |jobs| jobs.threads as f64),
+    ("queue_busy_workers", "Workers inside the processor", |jobs| jobs.busy as f64),
+    ("queue_paused", "1 while paused", |jobs| jobs.paused.into()),
+    ("queue_processor_unavailable", "1 while backing off from the processor", |jobs| {
+        jobs.unavailable.is_some().into()
+    }),
+];
+
+fn counts_of(jobs: &JobStats) -> [(&'static str, u64); 5] {
+    let &JobStats { queued, running, succeeded, failed, cancelled, .. } = jobs;
+    [
+        ("queued", queued),
+        ("running", running),
+        ("succeeded", succeeded),
+        ("failed", failed),
+        ("cancelled", cancelled),
+    ]
+}
+
 /// One scrape. A name that ends in `_total` is a counter's, and any other a gauge's.
 #[derive(Debug, Default)]
 struct Snapshot {
     families: Vec<Family>,
-    /// The sum in seconds, and each bucket's bound and count.
-    commits: Option<(f64, Vec<(f64, u64)>)>,
+    histograms: Vec<Histograms>,
 }
 
 impl Snapshot {
@@ -62,16 +102,41 @@ impl Snapshot {
         self.add("live_actors", "Document actors in memory", live_actors as f64);
     }
 
+    fn queues(&mut self, queues: &BTreeMap<String, JobStats>) {
+        let (mut counts, mut outcomes, mut waiting, mut running) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (name, jobs) in queues {
+            let with = |label, member: &str| vec![("queue", name.clone()), (label, member.to_owned())];
+            counts.extend(counts_of(jobs).map(|(status, count)| (with("status", status), count as f64)));
+            let activity = &jobs.activity;
+            outcomes.extend(
+                activity.outcomes.iter().map(|(outcome, count)| (with("outcome", outcome), *count as f64)),
+            );
+            for (series, times) in [(&mut waiting, &activity.waiting), (&mut running, &activity.running)] {
+                series.push((vec![("queue", name.clone())], (times.seconds, times.buckets())));
+            }
+        }
+        self.families.push(("queue_jobs", "Retained jobs by status", counts));
+        self.families.push((
+            "queue_attempts_total",
+            "Attempts that this node has finished, by outcome",
+            outcomes,
+        ));
+        self.histograms.push((
+            "queue_wait_seconds",
+            "Time from a job's acceptance to its first start",
+            waiting,
+        ));
+        self.histograms.push(("queue_run_seconds", "Time of an attempt in the processor", running));
+        for (name, help, figure) in QUEUE_FIGURES {
+            let series = queues.iter().map(|(queue, jobs)| (vec![("queue", queue.clone())], figure(jobs)));
+            self.families.push((name, help, series.collect()));
+        }
+    }
+
+    /// The figures of the queue `default`, without a label for the queue.
     fn jobs(&mut self, jobs: &JobStats) {
-        let &JobStats { queued, running, succeeded, failed, cancelled, .. } = jobs;
-        let counts = [
-            ("queued", queued),
-            ("running", running),
-            ("succeeded", succeeded),
-            ("failed", failed),
-            ("cancelled", cancelled),
-        ];
-        self.add_by("jobs", "Retained jobs by status", "status", &counts);
+        self.add_by("jobs", "Retained jobs by status", "status", &counts_of(jobs));
         self.add(
             "oldest_queued_job_age_seconds",
             "Age of the oldest queued job",
@@ -131,6 +196,16 @@ impl Snapshot {
         if let Some(jobs) = &stats.jobs {
             snapshot.jobs(jobs);
         }
+        if let Some(queues) = &stats.queues {
+            snapshot.queues(queues);
+        }
+        if let Some(unsent) = stats.unsent_results {
+            snapshot.add(
+                "unsent_results",
+                "Ends of jobs that the result topic does not have yet",
+                unsent as f64,
+            );
+        }
         if let Some(kafka) = &stats.kafka {
             snapshot.kafka(kafka);
         }
@@ -157,32 +232,38 @@ impl Collector for Snapshot {
                 }
             }
         }
-        if let Some((sum, buckets)) = &self.commits {
-            let mut histogram = encoder.encode_descriptor(
-                "commit_duration_seconds",
-                "Time to commit updates",
-                None,
-                MetricType::Histogram,
-            )?;
-            histogram.encode_histogram::<NoLabelSet>(
-                *sum,
-                buckets.iter().map(|(_, count)| count).sum(),
-                buckets,
-                None,
-            )?;
+        for (name, help, series) in &self.histograms {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            for (labels, buckets) in series {
+                if labels.is_empty() {
+                    encode_buckets(&mut family, buckets)?
+                } else {
+                    encode_buckets(&mut family.encode_family(labels)?, buckets)?
+                }
+            }
         }
         Ok(())
     }
+}
+
+fn encode_buckets(encoder: &mut MetricEncoder<'_>, (sum, buckets): &Buckets) -> fmt::Result {
+    encoder.encode_histogram::<NoLabelSet>(*sum, buckets.iter().map(|(_, count)| count).sum(), buckets, None)
 }
 
 /// Get Prometheus metrics
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "In the text format", body = String)))]
 pub(super) async fn metrics(state: Data<State>) -> Answer {
     let mut snapshot = Snapshot::of(&state.stats().await);
-    snapshot.commits = state.documents.as_ref().map(|service| {
+    if let Some(service) = &state.documents {
         let activity = service.documents().activity();
-        (activity.commit_time.as_secs_f64(), LATENCY_BOUNDS.into_iter().zip(activity.commits).collect())
-    });
+        let buckets =
+            (activity.commit_time.as_secs_f64(), LATENCY_BOUNDS.into_iter().zip(activity.commits).collect());
+        snapshot.histograms.push((
+            "commit_duration_seconds",
+            "Time to commit updates",
+            vec![(Labels::new(), buckets)],
+        ));
+    }
     let (mut registry, mut body) = (Registry::with_prefix("docfold"), String::new());
     registry.register_collector(Box::new(snapshot));
     text::encode_registry(&mut body, &registry).map_err(|error| Error::Panicked(error.to_string()))?;

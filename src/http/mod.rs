@@ -16,6 +16,7 @@ mod assets;
 mod batch;
 mod body;
 mod documents;
+mod events;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod guard;
@@ -32,6 +33,8 @@ mod routes;
 mod waiting;
 
 pub use api::{Api, ApiBuilder};
+#[cfg(feature = "cli")]
+pub(crate) use events::EventList;
 pub(crate) use job_views::{JobList, JobView, Submitted};
 #[cfg(feature = "cli")]
 pub(crate) use many_jobs::{MAX_BATCH_JOBS, SweepAnswer};

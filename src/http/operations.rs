@@ -1,5 +1,6 @@
 //! The routes for those who operate docfold: statistics, rejects and probes.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
@@ -14,7 +15,8 @@ use super::problem::{Answer, Problem};
 use crate::adapters::report::{PartitionReport, PipelineReport, StandbyReport};
 use crate::adapters::service::DocumentService;
 use crate::documents::{Documents, RecentReject, Summary};
-use crate::jobs;
+use crate::jobs::activity::Activity;
+use crate::jobs::{self, Scheduler};
 
 /// What this instance is doing. A part that it lacks, or cannot reach, is null.
 #[derive(Serialize, ToSchema)]
@@ -26,7 +28,12 @@ pub(super) struct InstanceStats {
     /// Why it is not ready.
     reason: Option<String>,
     pub documents: Option<DocumentStats>,
+    /// Those of the queue `default`.
     pub jobs: Option<JobStats>,
+    /// By name, `default` included.
+    pub queues: Option<BTreeMap<String, JobStats>>,
+    /// How many ends of jobs the result topic does not have yet.
+    pub unsent_results: Option<u64>,
     pub kafka: Option<KafkaStats>,
     pub disk: Option<DiskStats>,
 }
@@ -43,7 +50,7 @@ pub(super) struct DocumentStats {
     pub live_actors: usize,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(super) struct JobStats {
     pub queued: u64,
     pub running: u64,
@@ -63,7 +70,11 @@ pub(super) struct JobStats {
     /// Change jobs that this node has dropped as older than their key's version.
     pub stale_changes: u64,
     max_payload_bytes: usize,
-    max_queued: u64,
+    pub max_queued: u64,
+    /// The bound on starts, such as `20/s`.
+    rate: Option<String>,
+    #[serde(skip)]
+    pub activity: Activity,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,20 +116,22 @@ pub(super) struct DiskStats {
 impl State {
     pub async fn stats(&self) -> InstanceStats {
         let reason = self.readiness().await.err().map(|error| error.to_string());
-        let jobs = match &self.scheduler {
+        let queues = match &self.scheduler {
             Some(scheduler) => {
-                let answer = tokio::time::timeout(STORAGE_TIMEOUT, scheduler.stats()).await.ok();
-                answer.and_then(Result::ok).map(|jobs| job_stats(jobs, scheduler))
+                tokio::time::timeout(STORAGE_TIMEOUT, queue_stats(scheduler)).await.ok().flatten()
             }
             None => None,
         };
+        let own = self.scheduler.as_ref().zip(queues.as_ref());
         InstanceStats {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: self.started.elapsed().as_secs(),
             ready: reason.is_none(),
             reason,
             documents: self.documents.as_ref().map(|service| document_stats(service.documents())),
-            jobs,
+            jobs: own.and_then(|(scheduler, queues)| queues.get(scheduler.queue_name()).cloned()),
+            queues,
+            unsent_results: self.unsent_results(),
             kafka: self.documents.as_ref().and_then(DocumentService::pipeline).map(kafka_stats),
             disk: self.data.as_deref().and_then(disk_stats),
         }
@@ -130,39 +143,32 @@ fn document_stats(documents: &Documents) -> DocumentStats {
     DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors: documents.live_actors() }
 }
 
-fn job_stats(stats: jobs::Stats, scheduler: &jobs::Scheduler) -> JobStats {
-    let jobs::Stats {
-        queued,
-        running,
-        succeeded,
-        failed,
-        unretried,
-        cancelled,
-        oldest_queued,
-        paused,
-        threads,
-        busy,
-        processed,
-        unavailable,
-        stale_changes,
-    } = stats;
-    let oldest_queued_seconds = oldest_queued.map(|age| age.as_secs_f64());
+async fn queue_stats(scheduler: &Scheduler) -> Option<BTreeMap<String, JobStats>> {
+    let of_queue = async |queue: Scheduler| {
+        queue.stats().await.map(|stats| (queue.queue_name().to_owned(), job_stats(stats, &queue)))
+    };
+    Some(futures::future::try_join_all(scheduler.queues().map(of_queue)).await.ok()?.into_iter().collect())
+}
+
+fn job_stats(stats: jobs::Stats, queue: &Scheduler) -> JobStats {
     JobStats {
-        queued,
-        running,
-        succeeded,
-        failed,
-        unretried,
-        cancelled,
-        oldest_queued_seconds,
-        paused,
-        threads,
-        busy,
-        processed,
-        unavailable,
-        stale_changes,
-        max_payload_bytes: scheduler.max_payload_bytes(),
-        max_queued: scheduler.max_queued(),
+        queued: stats.queued,
+        running: stats.running,
+        succeeded: stats.succeeded,
+        failed: stats.failed,
+        unretried: stats.unretried,
+        cancelled: stats.cancelled,
+        paused: stats.paused,
+        threads: stats.threads,
+        busy: stats.busy,
+        processed: stats.processed,
+        unavailable: stats.unavailable,
+        stale_changes: stats.stale_changes,
+        activity: stats.activity,
+        oldest_queued_seconds: stats.oldest_queued.map(|age| age.as_secs_f64()),
+        max_payload_bytes: queue.max_payload_bytes(),
+        max_queued: queue.max_queued(),
+        rate: queue.rate().map(|rate| rate.to_string()),
     }
 }
 

@@ -67,6 +67,9 @@ pub(crate) struct PagesRequest {
     pub cursor: Option<String>,
     /// For a reprocessing, that of the jobs. The default is -1.
     pub priority: Option<i32>,
+    /// For a reprocessing, the queue of the jobs. It may also be given as `?queue=`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -99,8 +102,6 @@ fn range_of(query: &Query) -> Answer<UrlRange> {
 }
 
 async fn read(state: &State, request: &HttpRequest, payload: Payload, limit: usize) -> Answer<RequestBody> {
-    // A `dry_run` that was put in the query must not be ignored.
-    Query::parse(request.query_string(), &[])?;
     let too_large = || Error::TooLarge(format!("the request is over the limit of {limit} bytes"));
     state.inbox()?.read(request, payload, limit, too_large).await
 }
@@ -126,6 +127,8 @@ async fn overrule(
     operation: Operation,
 ) -> Answer {
     let service = state.documents()?.clone();
+    // A `dry_run` that was put in the query must not be ignored.
+    Query::parse(request.query_string(), &[])?;
     let body = read(&state, &request, payload, MAX_BODY_BYTES).await?;
     let selection = parse(&body)?.selection()?;
     let work = actix_rt::spawn(async move {
@@ -196,14 +199,17 @@ pub(super) async fn unblock(state: Data<State>, request: HttpRequest, payload: P
 ///
 /// It waits while the backlog is half full. With a `limit`, it answers 429 instead.
 #[utoipa::path(post, path = "/v1/documents/reprocess", operation_id = "reprocess_documents", request_body = PagesRequest,
+    params(("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
     responses((status = 200, description = "The jobs are on stable storage", body = PagesAnswer)),
 )]
 pub(super) async fn reprocess(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
-    let (service, _) = (state.documents()?, state.scheduler()?);
+    let (service, query) = (state.documents()?, Query::parse(request.query_string(), &["queue"])?);
     let body = read(&state, &request, payload, MAX_BODY_BYTES).await?;
     let pages = parse(&body)?;
     let priority = pages.priority.unwrap_or(REPROCESS_PRIORITY);
-    Ok(answer(service.reprocess(pages.selection()?, priority).await?))
+    let queue = state.queue_named(query.one("queue")?.or(pages.queue.clone()).as_deref())?;
+    state.check_open(&queue)?;
+    Ok(answer(service.reprocess(queue.queue_name(), pages.selection()?, priority).await?))
 }
 
 /// Answers another instance of a Kafka deployment. This is no part of the API.

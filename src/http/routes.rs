@@ -12,7 +12,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 
 use super::api::Api;
 use super::problem::{Answer, PROBLEM_JSON, Problem};
-use super::{assets, batch, documents, guard, jobs, many_jobs, metrics, operations, pages};
+use super::{assets, batch, documents, events, guard, jobs, many_jobs, metrics, operations, pages};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -20,7 +20,7 @@ use super::{assets, batch, documents, guard, jobs, many_jobs, metrics, operation
         documents::put, documents::get, documents::job, batch::updates, batch::import_documents,
         pages::list, pages::export, pages::purge, pages::unblock, pages::reprocess,
         jobs::submit, jobs::list, jobs::get, jobs::result, jobs::payload, jobs::cancel, jobs::retry, jobs::export,
-        batch::import_jobs, jobs::pause, jobs::resume, many_jobs::submit, many_jobs::retry, many_jobs::cancel, many_jobs::delete,
+        events::list, batch::import_jobs, jobs::pause, jobs::resume, many_jobs::submit, many_jobs::retry, many_jobs::cancel, many_jobs::delete,
         operations::stats, operations::rejects, operations::healthz, operations::readyz, metrics::metrics,
     ),
     components(schemas(Problem)),
@@ -82,6 +82,7 @@ impl Api {
         let guarded = vec![
             both("/v1/jobs", web::to(jobs::list), web::to(jobs::submit)),
             get("/v1/jobs/export", web::to(jobs::export)),
+            get("/v1/jobs/events", web::to(events::list)),
             post("/v1/jobs/import", web::to(batch::import_jobs)),
             post("/v1/jobs/batch", web::to(many_jobs::submit)),
             post("/v1/jobs/retry", web::to(many_jobs::retry)),

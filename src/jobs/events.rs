@@ -1,16 +1,15 @@
-//! How a backend tells its scheduler, its subscribers and those who wait that something has happened.
+//! How a backend tells its schedulers, its subscribers and those who wait that something has happened.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use actix::{Message, Recipient};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::error::excerpt;
 use crate::log_sampler::LogSampler;
-use crate::model::{Id, Job, JobState};
+use crate::model::{Id, Job, JobState, QueueName};
 
 /// Tells a subscriber that a job has its final status, on stable storage.
 #[derive(Clone, Debug, Message)]
@@ -34,19 +33,34 @@ pub(crate) enum Notice {
     Interrupt(Id),
 }
 
-#[derive(Default)]
-pub(crate) struct Events {
-    scheduler: OnceLock<Recipient<Notice>>,
+/// The scheduler actor of one queue.
+struct Listener {
+    scheduler: Recipient<Notice>,
     /// Keeps a burst of submissions down to one notice.
     announced: AtomicBool,
+}
+
+impl Listener {
+    fn announce(&self) {
+        if !self.announced.swap(true, SeqCst) {
+            self.scheduler.do_send(Notice::Available);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Events {
+    listeners: RwLock<HashMap<QueueName, Listener>>,
+    /// Changes whenever any job may have ended.
+    ends: watch::Sender<()>,
     waiters: Mutex<HashMap<Id, watch::Sender<()>>>,
     subscribers: Mutex<Vec<Recipient<Finished>>>,
     failures: LogSampler,
 }
 
 impl Events {
-    pub fn connect(&self, scheduler: Recipient<Notice>) {
-        let _ = self.scheduler.set(scheduler);
+    pub fn connect(&self, queue: QueueName, scheduler: Recipient<Notice>) {
+        self.listeners.write().insert(queue, Listener { scheduler, announced: AtomicBool::new(false) });
     }
 
     pub fn subscribe(&self, subscriber: Recipient<Finished>) {
@@ -57,27 +71,41 @@ impl Events {
         std::mem::take(&mut self.subscribers.lock())
     }
 
-    pub fn available(&self) {
-        if let Some(scheduler) = self.scheduler.get()
-            && !self.announced.swap(true, SeqCst)
-        {
-            scheduler.do_send(Notice::Available);
+    pub fn available(&self, queue: &QueueName) {
+        if let Some(listener) = self.listeners.read().get(queue) {
+            listener.announce();
         }
     }
 
-    /// Says whether `available` has been called since the last time.
-    pub fn take_available(&self) -> bool {
-        self.announced.swap(false, SeqCst)
+    /// For when a notice may have been lost.
+    #[cfg(feature = "postgres")]
+    pub fn available_anywhere(&self) {
+        self.listeners.read().values().for_each(Listener::announce);
+    }
+
+    /// Says whether `available` has been called for `queue` since the last time.
+    pub fn take_available(&self, queue: &QueueName) -> bool {
+        self.listeners.read().get(queue).is_some_and(|listener| listener.announced.swap(false, SeqCst))
     }
 
     pub fn interrupt(&self, id: Id) {
-        if let Some(scheduler) = self.scheduler.get() {
-            scheduler.do_send(Notice::Interrupt(id));
+        for listener in self.listeners.read().values() {
+            listener.scheduler.do_send(Notice::Interrupt(id));
         }
+    }
+
+    /// Makes those who follow the log of ends look at it again.
+    pub fn wake_followers(&self) {
+        let _ = self.ends.send(());
+    }
+
+    pub fn watch_ends(&self) -> watch::Receiver<()> {
+        self.ends.subscribe()
     }
 
     pub fn finished(&self, id: Id) {
         self.wake(id);
+        self.wake_followers();
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(Recipient::connected);
         for subscriber in subscribers.iter() {
@@ -89,7 +117,7 @@ impl Events {
     pub fn log_failure(&self, job: &Job) {
         if job.status == JobState::Failed && self.failures.admits("failures of jobs") {
             let error = excerpt(job.error.as_deref().unwrap_or_default());
-            tracing::warn!(job = %job.id, attempts = job.attempts, %error, "a job has failed");
+            tracing::warn!(job = %job.id, queue = %job.queue, attempts = job.attempts, %error, "a job has failed");
         }
     }
 
@@ -102,6 +130,7 @@ impl Events {
 
     /// Makes every waiter look again, as after a failure.
     pub fn wake_all(&self) {
+        self.wake_followers();
         for waiters in self.waiters.lock().values() {
             waiters.send_replace(());
         }

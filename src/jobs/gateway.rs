@@ -32,11 +32,12 @@ impl Scheduler {
         self.runtime().start_actor(SchedulerGateway(self.clone())).recipient()
     }
 
-    /// Tells `subscriber` of each job that finishes from now on, on any node, until the subscriber stops.
+    /// Tells `subscriber` of each job that finishes from now on, in any queue and on any node, until the subscriber stops.
     ///
     /// A crash, or a lost connection to PostgreSQL, loses messages, and a slow subscriber's mailbox grows.
-    /// Where an outcome must not be missed, [`wait`](Self::wait) for it.
+    /// Where an outcome must not be missed, [`wait`](Self::wait) for it, or follow the
+    /// [`events`](Self::events).
     pub fn subscribe(&self, subscriber: Recipient<Finished>) {
-        self.events().subscribe(subscriber);
+        self.notices().subscribe(subscriber);
     }
 }

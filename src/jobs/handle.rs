@@ -13,9 +13,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::actors::scheduler::{Drain, GetStats, SchedulerActor};
 use super::backend::{Backend, MAX_PAGE, Page, Pending, Stats};
 use super::events::Events;
+use super::rules::Policy;
 use super::rules::arrival::{backlog_full, payload_too_large};
-use crate::error::{Error, Result};
-use crate::model::{Accepted, Filter, FindOperator, Id, Intent, Job, JobRecord, NewJob, Status};
+use crate::error::{Error, Result, excerpt};
+use crate::model::{Accepted, Filter, FindOperator, Id, Intent, Job, JobRecord, NewJob, QueueName, Status};
 use crate::runtime::Runtime;
 use crate::watchdog::Watchdog;
 
@@ -28,26 +29,35 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 /// A cloneable handle to a scheduler, whose actors run on threads of their own. It works under
 /// actix, tokio or any other executor, and no call but [`wait`](Self::wait) waits for processing.
 ///
+/// A handle stands for one queue, which at first is `default`; [`in_queue`](Self::in_queue) gives one for
+/// another. Calls that take a job's id find it in any queue.
+///
 /// End it with [`drain`](Self::drain). Dropping the last clone counts as a crash for the jobs that
 /// are running.
 #[derive(Clone)]
-pub struct Scheduler(Arc<RunningScheduler>);
+pub struct Scheduler {
+    shared: Arc<RunningScheduler>,
+    /// The index of this handle's queue.
+    queue: usize,
+}
 
 struct RunningScheduler {
     runtime: Runtime,
-    actor: Addr<SchedulerActor>,
+    /// `default` is the first.
+    queues: Vec<RunningQueue>,
     backend: Arc<dyn Backend>,
     events: Arc<Events>,
     permits: Arc<Semaphore>,
-    limits: SchedulerLimits,
     watchdog: Watchdog,
-    stale_changes: AtomicU64,
 }
 
-pub(super) struct SchedulerLimits {
+pub(super) struct RunningQueue {
+    pub name: QueueName,
+    pub actor: Addr<SchedulerActor>,
+    pub policy: Policy,
     pub payload_bytes: usize,
     pub result_bytes: usize,
-    pub queued: u64,
+    pub stale_changes: AtomicU64,
 }
 
 /// A payload that holds its share of `SUBMITTING_BYTES` for as long as it is in memory.
@@ -65,22 +75,41 @@ impl AsRef<[u8]> for CountedPayload {
 impl Scheduler {
     pub(super) fn assemble(
         runtime: Runtime,
-        actor: Addr<SchedulerActor>,
+        queues: Vec<RunningQueue>,
         backend: Arc<dyn Backend>,
         events: Arc<Events>,
-        limits: SchedulerLimits,
     ) -> Self {
         let permits = Arc::new(Semaphore::new(SUBMITTING_BYTES));
-        Self(Arc::new(RunningScheduler {
-            runtime,
-            actor,
-            backend,
-            events,
-            permits,
-            limits,
-            watchdog: Watchdog::default(),
-            stale_changes: AtomicU64::new(0),
-        }))
+        let shared =
+            RunningScheduler { runtime, queues, backend, events, permits, watchdog: Watchdog::default() };
+        Self { shared: Arc::new(shared), queue: 0 }
+    }
+
+    /// A handle to the queue `name` of the same scheduler. The error for an unknown one lists the known.
+    pub fn in_queue(&self, name: &str) -> Result<Self> {
+        self.queues().find(|queue| queue.queue_name() == name).ok_or_else(|| {
+            let known: Vec<&str> = self.shared.queues.iter().map(|queue| queue.name.as_str()).collect();
+            Error::Invalid(format!(
+                "there is no queue {}; the queues are {}",
+                excerpt(name),
+                known.join(", ")
+            ))
+        })
+    }
+
+    /// A handle to each of the scheduler's queues, `default` first.
+    pub fn queues(&self) -> impl Iterator<Item = Self> + use<> {
+        let shared = self.shared.clone();
+        (0..shared.queues.len()).map(move |queue| Self { shared: shared.clone(), queue })
+    }
+
+    /// The name of this handle's queue.
+    pub fn queue_name(&self) -> &str {
+        self.own().name.as_str()
+    }
+
+    pub(super) fn own(&self) -> &RunningQueue {
+        &self.shared.queues[self.queue]
     }
 
     /// Returns the job's id once the job is on stable storage.
@@ -101,14 +130,14 @@ impl Scheduler {
     pub async fn submit_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<Accepted>> {
         let jobs: Vec<NewJob> = jobs.into_iter().collect();
         jobs.iter().try_for_each(|new| self.check(new))?;
-        let (count, limit) = (jobs.len() as u64, self.0.limits.queued);
+        let (count, limit) = (jobs.len() as u64, self.max_queued());
         if count > limit {
             return Err(Error::TooLarge(format!(
                 "{count} jobs are over the limit of {limit} (max-queued-jobs)"
             )));
         }
         if count > self.room().await? {
-            return Err(backlog_full(limit));
+            return Err(backlog_full(&self.own().name, limit));
         }
         let mut answers = Vec::with_capacity(jobs.len());
         for new in jobs {
@@ -119,8 +148,8 @@ impl Scheduler {
 
     fn check(&self, new: &NewJob) -> Result<()> {
         new.job.check()?;
-        if new.payload.len() > self.0.limits.payload_bytes {
-            return Err(payload_too_large(self.0.limits.payload_bytes));
+        if new.payload.len() > self.own().payload_bytes {
+            return Err(payload_too_large(self.own().payload_bytes));
         }
         Ok(())
     }
@@ -148,7 +177,7 @@ impl Scheduler {
 
     /// The newest job that was added with `key`.
     pub async fn latest(&self, key: &str) -> Result<Option<Job>> {
-        self.backend().latest(key.to_owned()).await
+        self.backend().latest(self.own().name.digest_of(key)).await
     }
 
     /// Cancels the job, and returns it. One that has finished stays as it is. A running processor is
@@ -157,8 +186,8 @@ impl Scheduler {
         self.backend().cancel(id).await
     }
 
-    /// Makes a new job from a finished one's payload, priority, timeout, labels and key. The two name each
-    /// other, in [`retry_of`](Job::retry_of) and [`retried_as`](Job::retried_as).
+    /// Makes a new job from a finished one's queue, payload, priority, timeout, labels and key. The two
+    /// name each other, in [`retry_of`](Job::retry_of) and [`retried_as`](Job::retried_as).
     pub async fn retry(&self, id: Id) -> Result<Option<Id>> {
         Ok(self.repeat(id, Intent::Repeat(id)).await?.map(|accepted| accepted.id))
     }
@@ -171,8 +200,10 @@ impl Scheduler {
         if job.purged {
             return Err(Error::Conflict(format!("job {id} has lost its payload to a purge")));
         }
+        let queue = self.in_queue(job.queue())?;
         let Job { priority, timeout_ms, labels, key, version, revision, fingerprint, generation, .. } = job;
         let job = Job {
+            traceparent: job.traceparent,
             priority,
             timeout_ms,
             labels,
@@ -184,41 +215,50 @@ impl Scheduler {
             ..Job::default()
         };
         let repeat = NewJob { job, intent, ..NewJob::new(payload) };
-        Ok(Some(self.submit_unchecked(repeat).await?))
+        Ok(Some(queue.submit_unchecked(repeat).await?))
     }
 
     /// Up to `limit` jobs that match `criteria`, newest first; at most 1000. Give a page's `next` as
     /// the `cursor` for the one after it.
     ///
     /// The keys are `status`, `priority`, `attempts`, `created_at`, `finished_at`, `key`, `error`,
-    /// `error.contains` and `label.NAME`.
+    /// `error.contains`, `label.NAME` and `queue`. A criterion on `queue` takes the place of this handle's.
     /// `status =` and `label.NAME =` have indexes, and on sled `key =` has.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
-        self.backend().page(Filter::new(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
+        let mut criteria = criteria.to_vec();
+        for criterion in criteria.iter().filter(|criterion| criterion.key() == "queue") {
+            if criterion.operator() == "=" {
+                self.in_queue(criterion.value())?;
+            }
+        }
+        if criteria.iter().all(|criterion| criterion.key() != "queue") {
+            criteria.push(FindOperator::new("queue", "=", self.queue_name())?);
+        }
+        self.backend().page(Filter::new(&criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
     }
 
-    /// Counts of jobs and workers.
+    /// Counts of this queue's jobs and workers.
     pub async fn stats(&self) -> Result<Stats> {
-        let stats = self.0.actor.send(GetStats).await??;
-        Ok(Stats { stale_changes: self.0.stale_changes.load(Relaxed), ..stats })
+        let stats = self.own().actor.send(GetStats).await??;
+        Ok(Stats { stale_changes: self.own().stale_changes.load(Relaxed), ..stats })
     }
 
-    /// Starts no more jobs until [`resume`](Self::resume). Those that are running finish.
+    /// Starts no more jobs of this queue until [`resume`](Self::resume). Those that are running finish.
     pub async fn pause(&self) -> Result<()> {
-        self.backend().set_paused(true).await
+        self.backend().set_paused(self.own().name.clone(), true).await
     }
 
     /// Undoes [`pause`](Self::pause).
     pub async fn resume(&self) -> Result<()> {
-        self.backend().set_paused(false).await
+        self.backend().set_paused(self.own().name.clone(), false).await
     }
 
-    /// Every job, newest first, a few in memory at a time.
+    /// Every job of every queue, newest first, a few in memory at a time.
     pub fn export(&self) -> impl Stream<Item = Result<JobRecord>> + Send + use<> {
-        self.0.backend.clone().export()
+        self.shared.backend.clone().export()
     }
 
-    /// Adds an exported job under its own id, unless that is in use, and says whether it did. One
+    /// Adds an exported job under its own id and in its own queue, unless that is in use, and says whether it did. One
     /// that was running is queued. Waiting jobs keep their order.
     pub async fn import(&self, mut record: JobRecord) -> Result<bool> {
         record.job.check()?;
@@ -226,24 +266,24 @@ impl Scheduler {
         self.backend().put(record, false).await
     }
 
-    /// Refuses new jobs, gives the running ones until `deadline` to finish, and closes the storage.
+    /// In every queue, refuses new jobs, gives the running ones until `deadline` to finish, and closes the storage.
     ///
     /// Those that are left are told to stop and queued again, which counts against no limit. Returns
     /// how many they were. Every clone then answers [`Error::Stopping`].
     pub async fn drain(&self, deadline: Duration) -> Result<usize> {
-        self.0.permits.close();
-        let drain = Drain::within(deadline);
-        let patience = drain.0 + DRAIN_PATIENCE;
-        let drained = self.0.actor.send(drain);
+        self.shared.permits.close();
+        let patience = Drain::within(deadline).0 + DRAIN_PATIENCE;
+        let drains = self.shared.queues.iter().map(|queue| queue.actor.send(Drain::within(deadline)));
+        let drained = try_join_all(drains);
         let in_time = async move {
             let late =
                 |_| Error::Storage("the storage did not answer in time, so some jobs will run again".into());
-            tokio::time::timeout(patience, drained).await.map_err(late)??
+            tokio::time::timeout(patience, drained).await.map_err(late)??.into_iter().sum()
         };
-        let handed_back = self.0.runtime.detach(in_time).await;
-        self.0.runtime.stop().await;
+        let handed_back = self.shared.runtime.detach(in_time).await;
+        self.shared.runtime.stop().await;
         self.backend().close().await;
-        self.0.events.wake_all();
+        self.shared.events.wake_all();
         handed_back
     }
 
@@ -260,6 +300,7 @@ impl Scheduler {
     async fn send(&self, mut new: NewJob) -> Result<Pending<Accepted>> {
         new.payload = self.admit(new.payload, 0).await?;
         new.job.id = Id::now_v7();
+        new.job.queue = self.own().name.clone();
         Ok(self.backend().submit(new))
     }
 
@@ -267,48 +308,48 @@ impl Scheduler {
     /// has taken it, even if the caller gives up.
     async fn admit(&self, payload: Bytes, more: usize) -> Result<Bytes> {
         let bytes = (payload.len() + more + SUBMISSION_OVERHEAD).min(SUBMITTING_BYTES);
-        let permit = self.0.permits.clone().acquire_many_owned(bytes as u32).await;
+        let permit = self.shared.permits.clone().acquire_many_owned(bytes as u32).await;
         Ok(Bytes::from_owner(CountedPayload { payload, _permit: permit.map_err(|_| Error::Stopping)? }))
     }
 
     /// How many more jobs the backlog takes.
     pub(crate) async fn room(&self) -> Result<u64> {
-        Ok(self.0.limits.queued.saturating_sub(self.backend().stats().await?.queued))
+        Ok(self.max_queued().saturating_sub(self.backend().stats(self.own().name.clone()).await?.queued))
     }
 
     /// How many more jobs the first half of the backlog takes. The other half is kept for live work.
     pub(crate) async fn spare_room(&self) -> Result<u64> {
-        Ok(self.room().await?.saturating_sub(self.0.limits.queued / 2))
+        Ok(self.room().await?.saturating_sub(self.max_queued() / 2))
     }
 
-    /// For each key, cancels and empties its jobs of the generations below the one that it comes with.
+    /// For each key, cancels and empties its jobs in every queue, of the generations below the one that it comes with.
     pub(crate) async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()> {
         self.backend().purge(keys).await
     }
 
     pub(crate) fn count_stale_change(&self) {
-        self.0.stale_changes.fetch_add(1, Relaxed);
+        self.own().stale_changes.fetch_add(1, Relaxed);
     }
 
     /// Fails if the backlog is full.
     pub(crate) async fn check_room(&self) -> Result<()> {
-        if self.room().await? > 0 { Ok(()) } else { Err(backlog_full(self.0.limits.queued)) }
+        if self.room().await? > 0 { Ok(()) } else { Err(backlog_full(&self.own().name, self.max_queued())) }
     }
 
     /// Asks the storage whether it takes jobs. The question goes on, under the watchdog, even if the
     /// caller gives up. A shared storage is not watched, since no restart of ours would mend it.
     pub(crate) async fn health(&self) -> Result<()> {
-        let step = if self.is_shared() { None } else { Some(self.0.watchdog.watch("storing jobs")) };
-        let backend = self.0.backend.clone();
+        let step = if self.is_shared() { None } else { Some(self.shared.watchdog.watch("storing jobs")) };
+        let backend = self.shared.backend.clone();
         let ask = async move {
             let _step = step;
             backend.health().await
         };
-        self.0.runtime.detach(ask).await
+        self.shared.runtime.detach(ask).await
     }
 
     pub(crate) fn watchdog(&self) -> &Watchdog {
-        &self.0.watchdog
+        &self.shared.watchdog
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -317,27 +358,31 @@ impl Scheduler {
 
     /// A pause that needs no timer of the caller's.
     pub(crate) async fn sleep(&self, duration: Duration) -> Result<()> {
-        self.0.runtime.detach(async move { tokio::time::sleep(duration).map(Ok).await }).await
+        self.shared.runtime.detach(async move { tokio::time::sleep(duration).map(Ok).await }).await
     }
 
     pub(crate) fn max_payload_bytes(&self) -> usize {
-        self.0.limits.payload_bytes
+        self.own().payload_bytes
     }
 
     pub(crate) fn max_queued(&self) -> u64 {
-        self.0.limits.queued
+        self.own().policy.max_queued
+    }
+
+    pub(crate) fn rate(&self) -> Option<super::Rate> {
+        self.own().policy.rate
     }
 
     pub(crate) fn max_result_bytes(&self) -> usize {
-        self.0.limits.result_bytes
+        self.own().result_bytes
     }
 
-    pub(super) fn runtime(&self) -> &Runtime {
-        &self.0.runtime
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.shared.runtime
     }
 
-    pub(super) fn events(&self) -> &Events {
-        &self.0.events
+    pub(super) fn notices(&self) -> &Events {
+        &self.shared.events
     }
 
     /// Reads the job `id` each time that it may have finished, until it has.
@@ -347,7 +392,7 @@ impl Scheduler {
         read: impl Fn() -> F,
         unfinished: impl Fn(&T) -> bool,
     ) -> Result<Option<T>> {
-        let mut watch = self.0.events.watch(id);
+        let mut watch = self.shared.events.watch(id);
         loop {
             match read().await? {
                 Some(found) if unfinished(&found) => watch.changed().await,
@@ -357,6 +402,6 @@ impl Scheduler {
     }
 
     pub(super) fn backend(&self) -> &(dyn Backend + 'static) {
-        &*self.0.backend
+        &*self.shared.backend
     }
 }

@@ -13,14 +13,17 @@
 //!
 //! To keep jobs across restarts, use [`SledJobs`]. `docs/jobs.md` has the state machine.
 
+pub(crate) mod activity;
 pub mod actors;
 mod backend;
 mod builder;
 mod clock;
 mod events;
+mod following;
 mod gateway;
 mod handle;
 mod processor;
+mod queue;
 mod rules;
 mod storage;
 mod sweep;
@@ -30,6 +33,9 @@ pub use actors::storage_messages::Submit;
 #[cfg(feature = "cli")]
 pub(crate) use backend::Backend;
 pub use backend::embedded::{SledJobs, SledJobsBuilder};
+pub use backend::event_log::EventPage;
+#[cfg(feature = "kafka")]
+pub(crate) use backend::event_log::Reader;
 #[cfg(feature = "postgres")]
 pub use backend::postgres::{PostgresJobs, PostgresJobsBuilder};
 pub use backend::{Page, Stats};
@@ -37,12 +43,14 @@ pub use builder::SchedulerBuilder;
 pub use events::Finished;
 pub use handle::Scheduler;
 pub use processor::{JobContext, ProcessError, ProcessErrorKind, Processor, with_context};
+pub use queue::Queue;
 #[cfg(feature = "http")]
 pub(crate) use rules::arrival::payload_too_large;
+pub use rules::rate::Rate;
 pub use storage::{MemoryStorage, SledStorage, Storage};
 pub use sweep::{Sweep, Swept};
 
 pub use crate::model::{
-    Accepted, Field, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, NewJob, Searchable,
-    Status,
+    Accepted, Field, FieldValue, Filter, FindOperator, Id, Job, JobEvent, JobRecord, JobState, NewJob,
+    Searchable, Status,
 };

@@ -1,11 +1,12 @@
 //! The slow operation, as the scheduler sees it.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::model::Id;
+use crate::model::{Id, Job};
 
 pub(crate) const DEFAULT_MAX_RESULT_BYTES: usize = 16 << 20;
 
@@ -137,6 +138,7 @@ pub struct JobContext {
     pub(crate) attempt: u32,
     pub(crate) cancellation: CancellationToken,
     pub(crate) max_result_bytes: usize,
+    job: Arc<Job>,
 }
 
 impl JobContext {
@@ -150,9 +152,14 @@ impl JobContext {
     /// assert_eq!(error.kind(), ProcessErrorKind::Final);
     /// ```
     pub fn new(id: Id) -> Self {
+        Self::for_next_attempt(Job { id, ..Job::default() })
+    }
+
+    pub(crate) fn for_next_attempt(job: Job) -> Self {
         Self {
-            id,
-            attempt: 1,
+            id: job.id,
+            attempt: job.attempts.saturating_add(1),
+            job: Arc::new(job),
             cancellation: CancellationToken::new(),
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
         }
@@ -184,6 +191,25 @@ impl JobContext {
     /// 1 for the first attempt.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// The name of the job's queue.
+    pub fn queue(&self) -> &str {
+        self.job.queue()
+    }
+
+    /// The job's key. That of a change job is its Url.
+    pub fn key(&self) -> Option<&str> {
+        self.job.key.as_deref()
+    }
+
+    /// The W3C trace context of the request or the record that led to the job.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.job.traceparent.as_deref()
+    }
+
+    pub(crate) fn content_type(&self) -> &'static str {
+        if self.job.is_a_change_job() { "application/json" } else { "application/octet-stream" }
     }
 
     /// Whether the job was cancelled, timed out, or ran into a drain's deadline. The worker stays

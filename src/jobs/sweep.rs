@@ -12,7 +12,7 @@ const RETRIES_AT_ONCE: usize = 32;
 /// Live traffic gets its turn at the storage between two steps of this many jobs.
 const STEP: usize = 256;
 
-/// Something to do to every job that has one status, and meets any further criteria.
+/// Something to do to every job of a queue that has one status, and meets any further criteria.
 ///
 /// ```
 /// use docfold::jobs::{JobState, Sweep};

@@ -66,14 +66,16 @@ impl Throttle {
             Some(outage) if outage.certain => Demand::default(),
             Some(_) => Demand { at_once: unserved, ahead: 0, most_setbacks: Some(0) },
             None => {
-                let spare = self.window().saturating_sub(waiting.saturating_sub(idle));
+                let spare = self.window(now).saturating_sub(waiting.saturating_sub(idle));
                 Demand { at_once: unserved, ahead: spare, most_setbacks: None }
             }
         }
     }
 
-    fn window(&self) -> usize {
-        let Some(typical) = self.typical else { return 0 };
+    /// Workers that have stopped answering are not about to be idle, however fast they were before.
+    fn window(&self, now: Instant) -> usize {
+        let is_flowing = self.last_answer.is_some_and(|answer| now.duration_since(answer) <= LOOKAHEAD);
+        let Some(typical) = self.typical.filter(|_| is_flowing) else { return 0 };
         let jobs = self.threads as u128 * LOOKAHEAD.as_nanos() / typical.as_nanos().max(1);
         jobs.min(MAX_SPARE as u128) as usize
     }

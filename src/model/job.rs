@@ -7,7 +7,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Field, FieldValue, Searchable};
+use super::{Digest, Field, FieldValue, QueueName, Searchable};
 use crate::error::{Error, Result, excerpt};
 
 /// Names a job, or any other stored value.
@@ -153,9 +153,32 @@ pub struct Job {
     pub retry_of: Option<Id>,
     /// The latest retry of this job.
     pub retried_as: Option<Id>,
+    pub(crate) queue: QueueName,
+    /// The W3C trace context of the request or the record that led to it.
+    pub traceparent: Option<String>,
 }
 
 impl Job {
+    /// The name of its queue.
+    pub fn queue(&self) -> &str {
+        self.queue.as_str()
+    }
+
+    /// Stands for its key, which is a key only within its queue.
+    pub(crate) fn key_digest(&self) -> Option<Digest> {
+        self.key.as_ref().map(|key| self.queue.digest_of(key))
+    }
+
+    /// As `key_digest`, for its idempotency key.
+    pub(crate) fn idempotency_digest(&self) -> Option<Digest> {
+        self.idempotency_key.as_ref().map(|key| self.queue.digest_of(key))
+    }
+
+    /// Whether its payload is a document as JSON.
+    pub(crate) fn is_a_change_job(&self) -> bool {
+        self.fingerprint.is_some()
+    }
+
     pub(crate) fn is_a_retried_failure(&self) -> bool {
         self.status == JobState::Failed && self.retried_as.is_some()
     }
@@ -177,6 +200,7 @@ impl Searchable for Job {
         Field::number("attempts"),
         Field::number("created_at"),
         Field::number("finished_at"),
+        Field::text("queue"),
         Field::text("key"),
         Field::text("error"),
         Field::parts("error.contains"),
@@ -190,6 +214,7 @@ impl Searchable for Job {
             "attempts" => FieldValue::Integer(self.attempts.into()),
             "created_at" => FieldValue::Integer(self.created_at.into()),
             "finished_at" => FieldValue::Integer(self.finished_at?.into()),
+            "queue" => FieldValue::Text(self.queue.as_str()),
             "key" => FieldValue::Text(self.key.as_deref()?),
             "error" | "error.contains" => FieldValue::Text(self.error.as_deref()?),
             _ => FieldValue::Text(self.labels.get(key.strip_prefix("label.")?)?),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::search::MAX_VALUE_CHARS;
-use super::{Id, Job};
+use super::{Id, Job, TraceParent};
 use crate::error::{Error, Result, excerpt};
 
 const MAX_LABELS: usize = 32;
@@ -107,6 +107,12 @@ impl NewJob {
         self
     }
 
+    /// The W3C trace context to hand to the processor. A malformed one is ignored, as the standard says.
+    pub fn traceparent(mut self, header: impl AsRef<[u8]>) -> Self {
+        self.job.traceparent = TraceParent::parse(header.as_ref()).map(|trace| trace.to_string());
+        self
+    }
+
     /// Adds one of at most 32 labels. A name has up to 64 letters, digits and `_-./`, and a value up
     /// to 255 characters.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
@@ -132,6 +138,11 @@ impl Job {
             || self.attempts.max(self.crashes).max(self.losses).max(self.deferrals).max(self.faults) > 1 << 30
         {
             return invalid("one of the job's times or counts is out of range".into());
+        }
+        if let Some(header) = &self.traceparent
+            && TraceParent::parse(header.as_bytes()).is_none_or(|trace| trace.to_string() != *header)
+        {
+            return invalid("the job's traceparent is malformed".into());
         }
         if self.labels.len() > MAX_LABELS {
             return invalid(format!("a job has at most {MAX_LABELS} labels"));

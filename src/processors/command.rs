@@ -18,6 +18,7 @@ use crate::jobs::{JobContext, ProcessError, Processor};
 const TRY_AGAIN: i32 = 75;
 /// What a shell or a container exits with when its child gets SIGKILL, as for lack of memory.
 const CHILD_KILLED: i32 = 137;
+const LONGEST_KEY: usize = 16 << 10;
 const STDERR_TAIL: usize = 2048;
 const READ_SIZE: u64 = 1 << 20;
 /// An exit and a cancellation wake no `poll`, so it waits ever longer between these bounds.
@@ -34,8 +35,9 @@ const LONGEST_WAIT: Duration = Duration::from_millis(20);
 /// | dies of a signal that we did not send, or exits with 137 | has crashed, and runs again |
 /// | cannot be started | waits, as the processor is unavailable |
 ///
-/// It gets `DOCFOLD_JOB_ID` and `DOCFOLD_JOB_ATTEMPT`, and no other `DOCFOLD_` variable. When the
-/// attempt ends, so does every process that it started.
+/// It gets `DOCFOLD_JOB_ID`, `DOCFOLD_JOB_ATTEMPT` and `DOCFOLD_JOB_QUEUE`, and `DOCFOLD_JOB_KEY` and
+/// `TRACEPARENT` if the job has those, but no other `DOCFOLD_` variable. When the attempt ends,
+/// so does every process that it started.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CommandProcessor {
@@ -82,6 +84,11 @@ impl CommandProcessor {
         {
             command.env_remove(name);
         }
+        command.env("DOCFOLD_JOB_QUEUE", context.queue());
+        // No variable can hold a NUL, and one that is too long would keep the command from starting.
+        let key = context.key().filter(|key| !key.contains('\0') && key.len() <= LONGEST_KEY);
+        command.envs(key.map(|key| ("DOCFOLD_JOB_KEY", key)));
+        command.envs(context.traceparent().map(|trace| ("TRACEPARENT", trace)));
         let marks = [
             ("DOCFOLD_JOB_ID", context.id().to_string()),
             ("DOCFOLD_JOB_ATTEMPT", context.attempt().to_string()),

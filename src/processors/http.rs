@@ -3,14 +3,20 @@
 use std::time::{Duration, SystemTime};
 
 use futures::executor::block_on;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Url};
 
 use crate::error::{Error, Result};
 use crate::http_client::{CONNECT_TIMEOUT, client_for, describe};
 use crate::jobs::{JobContext, ProcessError, Processor};
+use crate::model::TRACEPARENT;
 use crate::runtime::Runtime;
 
+/// Beside what is not ASCII, these are percent-encoded in a key.
+const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// Servers refuse requests whose headers pass 8 KiB, which would fail the job. A longer key is left out.
+const LONGEST_KEY: usize = 4096;
 const ERROR_BYTES: usize = 2048;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -23,7 +29,10 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// | answers 3xx, 408, 429, 502, 503 or 504, or cannot be reached | waits, as the processor is unavailable |
 /// | answers another 5xx, or drops the connection | waits and runs again, up to the limit on attempts |
 ///
-/// Requests carry `Docfold-Job-Id` and `Docfold-Job-Attempt`. `Retry-After` is honoured for up to an hour,
+/// Requests carry `Docfold-Job-Id`, `Docfold-Job-Attempt` and `Docfold-Job-Queue`, and `Docfold-Job-Key`,
+/// percent-encoded, and `traceparent` if the job has those. A change job is posted as `application/json`.
+///
+/// `Retry-After` is honoured for up to an hour,
 /// and redirects are not followed. A service may take as long as the job's timeout allows. The
 /// proxy variables apply, except to a service on this machine.
 pub struct HttpProcessor {
@@ -71,11 +80,19 @@ impl HttpProcessor {
 
 impl Processor for HttpProcessor {
     fn process(&self, payload: &[u8], context: &JobContext) -> Result<Vec<u8>, ProcessError> {
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/octet-stream");
-        let request = request
+        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, context.content_type());
+        let mut request = request
             .headers(self.headers.clone())
             .header("Docfold-Job-Id", context.id().to_string())
-            .header("Docfold-Job-Attempt", context.attempt());
+            .header("Docfold-Job-Attempt", context.attempt())
+            .header("Docfold-Job-Queue", context.queue());
+        let key = context.key().map(|key| utf8_percent_encode(key, ENCODED).to_string());
+        if let Some(key) = key.filter(|key| key.len() <= LONGEST_KEY) {
+            request = request.header("Docfold-Job-Key", key);
+        }
+        if let Some(trace) = context.traceparent() {
+            request = request.header(TRACEPARENT, trace);
+        }
         let (request, context) = (request.body(payload.to_vec()), context.clone());
         let answer = self.runtime.detach(async move {
             Ok(tokio::select! {

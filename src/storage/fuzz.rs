@@ -7,7 +7,9 @@ use super::lsm::intact_records;
 use super::sled::segment;
 use super::{DocumentStore, Index, JobStore};
 use crate::error::Result;
-use crate::model::{Document, Head, Id, Job, JobRecord, JobState, KeyState, Scan, UrlRange};
+use crate::model::{
+    Digest, Document, Head, Id, Job, JobRecord, JobState, KeyState, QueueName, Scan, UrlRange,
+};
 
 fn long_url() -> String {
     "u".repeat(1100)
@@ -35,7 +37,8 @@ fn filled() -> Result<Arc<MemoryKv>> {
         let mut jobs = JobStore::open(kv.clone())?;
         let (id, key) = (Id::from_u128(number), Some("key".to_owned()));
         let job = Job { id, key, labels: [("a".into(), "b".into())].into(), ..Job::default() };
-        jobs.set_key_state("key", &KeyState::of(&job))?;
+        jobs.set_key_state(Digest::of("key"), &KeyState::of(&job))?;
+        jobs.add_event(&job)?;
         jobs.insert(&JobRecord { job, payload: payload.to_owned().into(), result: None }, false)?;
         jobs.set_reserved(&[id])?;
         jobs.flush()?;
@@ -49,7 +52,9 @@ fn entries(kv: &MemoryKv) -> Vec<(Value, Value)> {
 
 fn use_jobs(kv: Arc<MemoryKv>) -> Result<()> {
     let mut jobs = JobStore::open(kv)?;
-    let _ = (jobs.reserved(), jobs.key_state("key"), jobs.ready(9), jobs.delayed(9), jobs.finished(9));
+    let queue = &QueueName::default();
+    let _ = (jobs.reserved(), jobs.key_state(Digest::of("key")), jobs.events(0, 9));
+    let _ = (jobs.ready(queue, 9), jobs.delayed(queue, 9), jobs.finished(queue, 9));
     for id in jobs.newest(&Index::All, None, 9)? {
         let Some(JobRecord { job, .. }) = jobs.record(id)? else { continue };
         let finished = Job { status: JobState::Succeeded, ..job.clone() };

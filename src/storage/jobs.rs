@@ -10,6 +10,8 @@
 //! | `d` time id | index of the jobs that are held back |
 //! | `x` time id | index of the finished jobs; from format 2 on, without the failed ones |
 //! | `f` time id | index of the failed jobs |
+//! | `Q` name 0, then one of those five | the same for a queue other than `default` |
+//! | `e` cursor | the end of a job |
 //! | `l` hash id | index by label |
 //! | `u` hash id | index by key, from format 2 on |
 //! | `i` hash | the id for an idempotency key |
@@ -18,7 +20,9 @@
 //! | `w`, `W` | the journal |
 //! | `r` | the ids that are reserved, and so may be running |
 
+mod events;
 mod keys;
+mod totals;
 
 use std::sync::Arc;
 
@@ -26,13 +30,15 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::keys::{end_prefix, hashed, id_at_end, index_keys, key, key_prefix, label_prefix};
+use self::keys::{end_prefix, hashed, id_at_end, in_queue, index_keys, key, key_prefix, label_prefix};
+pub(crate) use self::totals::ReaderPlace;
+use self::totals::Totals;
 use super::journal::Journal;
 use super::kv::{Kv, MemoryKv, Value};
 use super::record::{self, damaged};
 use super::sled::body::{Body, remove_prefix};
 use crate::error::Result;
-use crate::model::{Id, Job, JobRecord, JobState, KeyState};
+use crate::model::{Digest, Id, Job, JobRecord, JobState, KeyState, QueueName};
 
 /// The newest format of a jobs directory.
 pub(crate) const JOBS_FORMAT: u32 = 2;
@@ -53,21 +59,10 @@ struct JobEntry {
     result: Option<Body>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Totals {
-    /// By stored status, which is never `running`.
-    pub counts: [u64; JobState::ALL.len()],
-    pub last_rank: u64,
-    pub paused: bool,
-    /// Whether every job is in the indexes that format 1 lacks.
-    has_new_indexes: bool,
-    pub retried_failures: u64,
-}
-
 /// Where to look for jobs, newest first.
 pub(crate) enum Index<'a> {
     All,
-    Status(JobState),
+    Status(&'a QueueName, JobState),
     Label(&'a str, &'a str),
     Key(&'a str),
 }
@@ -86,22 +81,22 @@ pub(crate) struct JobStore {
 
 impl JobStore {
     pub fn in_memory() -> Self {
-        Self::with(Journal::empty(Arc::new(MemoryKv::default())), Totals::default())
+        Self::with(Journal::empty(Arc::new(MemoryKv::default())), Totals::new())
     }
 
     fn with(journal: Journal, totals: Totals) -> Self {
-        Self { kv: journal.kv.clone(), journal, obsolete: Vec::new(), totals, written_totals: totals }
+        Self { kv: journal.kv.clone(), journal, obsolete: Vec::new(), written_totals: totals.clone(), totals }
     }
 
     pub fn open(kv: Arc<dyn Kv>) -> Result<Self> {
         let journal = Journal::open(kv)?;
         let totals = match journal.get(TOTALS)? {
             Some(bytes) => record::decode_grown(bytes.to_vec())?,
-            None => Totals { has_new_indexes: true, ..Totals::default() },
+            None => Totals::new(),
         };
         let mut store = Self::with(journal, totals);
         store.obsolete = store.ids(b"o", usize::MAX)?.into_iter().map(|id| (id, None)).collect();
-        if !totals.has_new_indexes {
+        if !store.totals.is_format_2 {
             store.reindex_format_1()?;
         }
         store.flush()?;
@@ -127,7 +122,7 @@ impl JobStore {
             self.boundary()?;
             ids = self.newest(&Index::All, Some(last), STEP)?;
         }
-        self.totals.has_new_indexes = true;
+        self.totals.upgrade();
         Ok(())
     }
 
@@ -230,34 +225,34 @@ impl JobStore {
 
     /// Removes everything that leads to a job.
     pub fn unindex(&mut self, job: &Job) -> Result<()> {
-        if let Some(name) = &job.key
-            && self.key_state(name)?.is_some_and(|state| state.latest == job.id)
+        if let Some(key) = job.key_digest()
+            && self.key_state(key)?.is_some_and(|state| state.latest == job.id)
         {
-            self.journal.set(hashed(b'k', name), None);
+            self.journal.set(hashed(b'k', key), None);
         }
-        if let Some(name) = &job.idempotency_key
-            && self.idempotent(name)? == Some(job.id)
+        if let Some(key) = job.idempotency_digest()
+            && self.idempotent(key)? == Some(job.id)
         {
-            self.journal.set(hashed(b'i', name), None);
+            self.journal.set(hashed(b'i', key), None);
         }
         self.index(Some(job), None);
         Ok(())
     }
 
-    pub fn idempotent(&self, name: &str) -> Result<Option<Id>> {
-        self.get(&hashed(b'i', name))
+    pub fn idempotent(&self, key: Digest) -> Result<Option<Id>> {
+        self.get(&hashed(b'i', key))
     }
 
-    pub fn set_idempotent(&mut self, name: &str, id: Id) -> Result<()> {
-        self.set(hashed(b'i', name), &id)
+    pub fn set_idempotent(&mut self, key: Digest, id: Id) -> Result<()> {
+        self.set(hashed(b'i', key), &id)
     }
 
-    pub fn key_state(&self, name: &str) -> Result<Option<KeyState>> {
-        self.journal.get(&hashed(b'k', name))?.map(|bytes| record::decode_grown(bytes.to_vec())).transpose()
+    pub fn key_state(&self, key: Digest) -> Result<Option<KeyState>> {
+        self.journal.get(&hashed(b'k', key))?.map(|bytes| record::decode_grown(bytes.to_vec())).transpose()
     }
 
-    pub fn set_key_state(&mut self, name: &str, state: &KeyState) -> Result<()> {
-        self.set(hashed(b'k', name), state)
+    pub fn set_key_state(&mut self, key: Digest, state: &KeyState) -> Result<()> {
+        self.set(hashed(b'k', key), state)
     }
 
     pub fn reserved(&self) -> Result<Vec<Id>> {
@@ -269,33 +264,33 @@ impl JobStore {
     }
 
     /// The jobs that may start, in order.
-    pub fn ready(&self, limit: usize) -> Result<Vec<Id>> {
-        self.ids(b"q", limit)
+    pub fn ready(&self, queue: &QueueName, limit: usize) -> Result<Vec<Id>> {
+        self.ids(&in_queue(queue, b"q"), limit)
     }
 
     /// The held-back jobs, soonest first, with their times.
-    pub fn delayed(&self, limit: usize) -> Result<Vec<(Id, u64)>> {
-        self.timed(b"d", limit)
+    pub fn delayed(&self, queue: &QueueName, limit: usize) -> Result<Vec<(Id, u64)>> {
+        self.timed(&in_queue(queue, b"d"), limit)
     }
 
     /// The jobs that have succeeded or been cancelled, oldest first, with their times.
-    pub fn finished(&self, limit: usize) -> Result<Vec<(Id, u64)>> {
-        self.timed(b"x", limit)
+    pub fn finished(&self, queue: &QueueName, limit: usize) -> Result<Vec<(Id, u64)>> {
+        self.timed(&in_queue(queue, b"x"), limit)
     }
 
     /// As `finished`, for those that have failed.
-    pub fn failed(&self, limit: usize) -> Result<Vec<(Id, u64)>> {
-        self.timed(b"f", limit)
+    pub fn failed(&self, queue: &QueueName, limit: usize) -> Result<Vec<(Id, u64)>> {
+        self.timed(&in_queue(queue, b"f"), limit)
     }
 
-    pub fn oldest_queued(&self, limit: usize) -> Result<Vec<Id>> {
-        self.ids(&[b's', JobState::Queued as u8], limit)
+    pub fn oldest_queued(&self, queue: &QueueName, limit: usize) -> Result<Vec<Id>> {
+        self.ids(&in_queue(queue, &[b's', JobState::Queued as u8]), limit)
     }
 
     pub fn newest(&self, index: &Index<'_>, before: Option<Id>, limit: usize) -> Result<Vec<Id>> {
         let prefix = match index {
             Index::All => b"j".to_vec(),
-            Index::Status(status) => vec![b's', *status as u8],
+            Index::Status(queue, status) => in_queue(queue, &[b's', *status as u8]),
             Index::Label(name, value) => label_prefix(name, value),
             Index::Key(name) => key_prefix(name),
         };
@@ -311,9 +306,9 @@ impl JobStore {
 
     pub fn flush(&mut self) -> Result<()> {
         if self.written_totals != self.totals {
-            let totals = self.totals;
-            self.written_totals = totals;
+            let totals = self.totals.clone();
             self.set(TOTALS.to_vec(), &totals)?;
+            self.written_totals = totals;
         }
         self.journal.commit()?;
         for (id, body) in std::mem::take(&mut self.obsolete) {
@@ -337,18 +332,12 @@ impl JobStore {
         for key in new_keys.into_iter().filter(|key| !old_keys.contains(key)) {
             self.journal.add(key);
         }
-        // The counts come from the disk, so damage must not overflow them.
         if let Some(job) = old {
-            let count = &mut self.totals.counts[job.status as usize];
-            *count = count.saturating_sub(1);
+            self.totals.count(job, -1);
         }
         if let Some(job) = new {
-            let count = &mut self.totals.counts[job.status as usize];
-            *count = count.saturating_add(1);
+            self.totals.count(job, 1);
         }
-        let [before, after] = [old, new].map(|job| u64::from(job.is_some_and(Job::is_a_retried_failure)));
-        self.totals.retried_failures =
-            self.totals.retried_failures.saturating_add(after).saturating_sub(before);
     }
 
     fn ids(&self, prefix: &[u8], limit: usize) -> Result<Vec<Id>> {

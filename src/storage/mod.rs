@@ -19,7 +19,7 @@ pub(crate) use self::sled::database::{DatabaseOptions, SledDatabase};
 pub(crate) use directory::Role;
 pub use documents::DocumentStore;
 pub(crate) use documents::StoreOptions;
-pub(crate) use jobs::{Index, JOBS_FORMAT, JobStore};
+pub(crate) use jobs::{Index, JOBS_FORMAT, JobStore, ReaderPlace};
 #[cfg(test)]
 pub(crate) use kv::Faulty;
 pub(crate) use table::Table;

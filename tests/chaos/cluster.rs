@@ -67,6 +67,11 @@ pub const FAULTS: [Fault; 15] = [
     RestartDatabase,
 ];
 
+/// That of the three instances, and that of the one on sled.
+pub fn result_topics(deployment: &Deployment) -> [String; 2] {
+    ["results", "solo-results"].map(|suffix| format!("{}-{suffix}", deployment.output))
+}
+
 pub struct Cluster {
     daemons: Vec<Daemon>,
     pub webs: Vec<Web>,
@@ -103,15 +108,21 @@ impl Cluster {
     /// All but the first are standbys too, so that both ways of taking a partition over are tried.
     pub fn deploy(&mut self, deployment: &Deployment) {
         let (database, ports) = (self.postgres.database().0, free_ports::<4>());
+        let (results, brokers) = (result_topics(deployment), self.broker.address());
+        results.iter().for_each(|topic| self.broker.create(topic, 3, &[]));
         let daemon = |(index, port)| {
-            let own = format!("--listen 127.0.0.1:{port} {OPTIONS} {}", self.processor);
+            let own = format!(
+                "--listen 127.0.0.1:{port} {OPTIONS} {} --result-topic {}",
+                self.processor,
+                results[usize::from(index == SOLO)]
+            );
             let shared = format!(
                 "--jobs-database {database} --job-lease 3s --checkpoint-interval 1s --kafka client.rack=rack-{index} \
                  --standby={}",
                 index > 0
             );
             if index == SOLO {
-                Daemon::new(&own)
+                Daemon::new(&format!("--brokers {brokers} {own}"))
             } else {
                 deployment.patient_instance(&format!("{shared} {own}"))
             }

@@ -7,6 +7,7 @@ mod support;
 
 mod check;
 mod cluster;
+mod ends;
 mod scenarios;
 mod watch;
 
@@ -14,7 +15,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cluster::{Cluster, FAULTS, SOLO};
+use cluster::{Cluster, FAULTS, SOLO, result_topics};
+use ends::Follower;
 use support::deployment::{Deployment, Keys};
 use support::lives;
 use support::load::Load;
@@ -35,41 +37,48 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
         cluster.deploy(&deployment);
         let load = Load { pause: Duration::from_millis(150), ..Load::new(seed, 1000) };
         let (webs, watch) = (cluster.webs.clone(), cluster.watch.clone());
-        let (posted, [shared_jobs, solo_jobs], [shared_lives, solo_lives]) = std::thread::scope(|scope| {
-            scope.spawn(|| load.produce(&mut deployment, keys));
-            scope.spawn(|| watch.run(&webs[..SOLO], &load));
-            let posted = scope.spawn(|| load.post(&webs[SOLO]));
-            let groups = [&webs[..SOLO], &webs[SOLO..]];
-            let jobs = groups.map(|webs| scope.spawn(|| load.submit(webs)));
-            let lives = groups
-                .map(|webs| scope.spawn(|| lives::lead(webs, load.ticks(), || !load.stop.load(Relaxed))));
-            let stop = Stop(&load);
-            let (mut rng, mut order) = (fastrand::Rng::with_seed(seed), Vec::new());
-            for _ in 0..faults {
-                if order.is_empty() {
-                    order = FAULTS.to_vec();
-                    rng.shuffle(&mut order);
+        let (posted, [shared_jobs, solo_jobs], [shared_lives, solo_lives], followers) =
+            std::thread::scope(|scope| {
+                scope.spawn(|| load.produce(&mut deployment, keys));
+                scope.spawn(|| watch.run(&webs[..SOLO], &load));
+                let posted = scope.spawn(|| load.post(&webs[SOLO]));
+                let groups = [&webs[..SOLO], &webs[SOLO..]];
+                let jobs = groups.map(|webs| scope.spawn(|| load.submit(webs)));
+                let lives = groups
+                    .map(|webs| scope.spawn(|| lives::lead(webs, load.ticks(), || !load.stop.load(Relaxed))));
+                let followers = groups.map(|webs| scope.spawn(|| Follower::follow(webs, &load)));
+                let stop = Stop(&load);
+                let (mut rng, mut order) = (fastrand::Rng::with_seed(seed), Vec::new());
+                for _ in 0..faults {
+                    if order.is_empty() {
+                        order = FAULTS.to_vec();
+                        rng.shuffle(&mut order);
+                    }
+                    let fault = order.pop().unwrap();
+                    let started = Instant::now();
+                    cluster.inject(fault, &load, &mut rng);
+                    println!("{fault:?} took {:.0?}", started.elapsed());
+                    *tally.entry(fault).or_insert(0) += 1;
                 }
-                let fault = order.pop().unwrap();
-                let started = Instant::now();
-                cluster.inject(fault, &load, &mut rng);
-                println!("{fault:?} took {:.0?}", started.elapsed());
-                *tally.entry(fault).or_insert(0) += 1;
-            }
-            cluster.heal();
-            drop(stop);
-            (
-                posted.join().unwrap(),
-                jobs.map(|jobs| jobs.join().unwrap()),
-                lives.map(|lives| lives.join().unwrap()),
-            )
-        });
+                cluster.heal();
+                drop(stop);
+                (
+                    posted.join().unwrap(),
+                    jobs.map(|jobs| jobs.join().unwrap()),
+                    lives.map(|lives| lives.join().unwrap()),
+                    followers.map(|follower| follower.join().unwrap()),
+                )
+            });
         let outputs = check::kafka(&deployment, keys, &webs[0]);
         check::embedded(&posted, &webs[SOLO]);
         check::lives_on_kafka(&shared_lives, &deployment, &webs[0]);
         lives::assert_final_states(&solo_lives, &webs[SOLO]);
         check::jobs(&shared_jobs, &webs[0]);
         check::jobs(&solo_jobs, &webs[SOLO]);
+        for ((follower, topic), node) in followers.into_iter().zip(result_topics(&deployment)).zip([0, SOLO])
+        {
+            follower.assert_complete(&webs[node], &deployment, &topic);
+        }
         cluster.stop();
         let (updates, jobs) = (deployment.sent.len() + posted.len(), shared_jobs.len() + solo_jobs.len());
         let lives = shared_lives.len() + solo_lives.len();

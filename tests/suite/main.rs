@@ -23,6 +23,7 @@ mod power;
 #[path = "../../src/probe.rs"]
 mod probe;
 mod processors;
+mod queues;
 mod scheduler;
 mod settings;
 mod slow_clients;

@@ -54,6 +54,7 @@ mod on_sled {
     crate::scheduler_suite!(tempfile::tempdir().unwrap());
     crate::scheduler_suite!(tempfile::tempdir().unwrap(); scheduler_suite: finished_jobs_expire_and_free_their_keys);
     crate::scheduler_suite!(tempfile::tempdir().unwrap(); many_jobs_suite: failed_jobs_outlast_the_others_until_they_are_deleted);
+    crate::scheduler_suite!(tempfile::tempdir().unwrap(); queues_suite: events_outlast_a_restart_and_a_deletion_until_they_expire);
 }
 
 mod on_a_plain_storage {

@@ -12,6 +12,7 @@ pub mod many_jobs_suite;
 pub mod page_jobs_suite;
 pub mod postgres;
 pub mod process;
+pub mod queues_suite;
 pub mod scheduler_suite;
 pub mod small_disk;
 pub mod updates;

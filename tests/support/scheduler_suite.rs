@@ -41,6 +41,14 @@ macro_rules! scheduler_suite {
             a_batch_is_taken_whole_and_in_order_or_not_at_all,
             a_sweep_retries_each_match_once_and_cancels_only_what_waits
         );
+        $crate::scheduler_suite!($place; queues_suite:
+            a_paused_full_slow_or_unavailable_queue_holds_up_no_other,
+            keys_lists_and_sweeps_are_per_queue_and_outlive_a_restart,
+            a_rate_bounds_starts_and_waiting_for_it_is_no_attempt,
+            following_the_events_gives_each_end_once,
+            one_change_feeds_several_queues_and_a_purge_reaches_all,
+            jobs_that_were_claimed_ahead_give_way
+        );
         $crate::scheduler_suite!($place; page_jobs_suite:
             a_purge_empties_a_pages_jobs_and_cancels_the_running_one,
             a_repair_outranks_a_pinned_version_and_a_reprocessing_hides_no_update

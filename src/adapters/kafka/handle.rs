@@ -64,7 +64,7 @@ impl Kafka {
     pub async fn send(&self, update: Document) -> Result<()> {
         let update = update.into_update();
         self.documents().limits().check(&update)?;
-        self.sender.update(&update).await.map(drop)
+        self.sender.update(&update, None).await.map(drop)
     }
 
     /// The committed state of `url`, or the instance to ask for it.

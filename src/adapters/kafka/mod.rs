@@ -34,6 +34,8 @@ mod pulse;
 mod question;
 mod record;
 mod replay;
+mod result_record;
+mod result_topic;
 mod sender;
 mod session;
 mod sizing;
@@ -49,6 +51,7 @@ pub(crate) use check::{Finding, check};
 pub use handle::Kafka;
 pub use options::{ExpiredInput, KafkaOptions};
 pub(crate) use replay::export;
+pub use result_topic::{ResultTopic, ResultTopicOptions};
 pub(crate) use sender::Sender;
 
 use crate::error::Error;

@@ -12,6 +12,7 @@ use rdkafka::consumer::Consumer;
 use super::client::REQUEST_TIMEOUT;
 use super::group::{Lane, Positions};
 use super::handle::Kafka;
+use super::peers::PeerQueues;
 use super::sender::Place;
 use super::status::Shared;
 use super::{Doing, Step, question};
@@ -59,8 +60,16 @@ impl Kafka {
     /// As [`ChangeJobs::reprocess`](crate::adapters::jobs::ChangeJobs::reprocess). Each page's job is
     /// queued by its owner, which must have [change jobs](super::KafkaOptions::change_jobs).
     pub async fn reprocess(&self, selection: Selection, priority: i32) -> Result<Matched> {
-        let (peers, limits) = (self.peers.clone(), self.documents().limits().clone());
-        let work = async move { reprocess::run(&peers, &peers, &limits, selection, priority).await };
+        let first = self.shared.options.change_jobs.as_ref().map_or("default", |jobs| jobs.first_queue());
+        self.reprocess_in(first, selection, priority).await
+    }
+
+    /// As [`reprocess`](Self::reprocess), into the queue that is named.
+    pub async fn reprocess_in(&self, queue: &str, selection: Selection, priority: i32) -> Result<Matched> {
+        let (peers, limits, name) = (self.peers.clone(), self.documents().limits().clone(), queue.to_owned());
+        let work = async move {
+            reprocess::run(&peers, &PeerQueues { peers: &peers, name }, &limits, selection, priority).await
+        };
         self.documents().runtime().attach(work).await
     }
 

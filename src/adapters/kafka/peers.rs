@@ -124,13 +124,20 @@ impl Catalogue for Peers {
     }
 }
 
+/// The queue of one name, on each of the instances.
+pub(super) struct PeerQueues<'a> {
+    pub peers: &'a Peers,
+    pub name: String,
+}
+
 #[async_trait]
-impl Queues for Peers {
+impl Queues for PeerQueues<'_> {
     async fn spare_room(&self) -> Result<u64> {
-        Ok(self.ask_all(Subject::SpareRoom).await?.iter().map(|reply| reply.room).min().unwrap_or(0))
+        let replies = self.peers.ask_all(Subject::SpareRoom { queue: self.name.clone() }).await?;
+        Ok(replies.iter().map(|reply| reply.room).min().unwrap_or(0))
     }
 
     async fn queue_again(&self, urls: Vec<String>, priority: i32) -> Result<()> {
-        self.ask_all(Subject::Reprocess { urls, priority }).await.map(drop)
+        self.peers.ask_all(Subject::Reprocess { queue: self.name.clone(), urls, priority }).await.map(drop)
     }
 }

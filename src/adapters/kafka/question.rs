@@ -20,8 +20,8 @@ use crate::model::{Document, Listing, MAX_LISTING, Scan, UrlRange};
 pub(super) enum Subject {
     Scan { prefix: String, after: String, deleted: bool, limit: usize, with_text: bool },
     Describe { urls: Vec<String> },
-    SpareRoom,
-    Reprocess { urls: Vec<String>, priority: i32 },
+    SpareRoom { queue: String },
+    Reprocess { queue: String, urls: Vec<String>, priority: i32 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,19 +98,19 @@ async fn answer_from_cache(shared: &Shared, partitions: &BTreeSet<i32>, subject:
             Ok(Reply { next, ..Reply::of(documents) })
         }
         Subject::Describe { urls } => shared.documents.describe(&urls).await.map(Reply::of),
-        Subject::SpareRoom => {
-            Ok(Reply { room: local_queue(shared)?.spare_room().await?, ..Reply::of(Vec::new()) })
+        Subject::SpareRoom { queue } => {
+            Ok(Reply { room: local_queue(shared, &queue)?.spare_room().await?, ..Reply::of(Vec::new()) })
         }
-        Subject::Reprocess { urls, priority } => {
-            local_queue(shared)?.queue_again(urls, priority).await.map(|()| Reply::of(Vec::new()))
+        Subject::Reprocess { queue, urls, priority } => {
+            local_queue(shared, &queue)?.queue_again(urls, priority).await.map(|()| Reply::of(Vec::new()))
         }
     }
 }
 
-fn local_queue(shared: &Shared) -> Result<LocalQueue<'_>> {
+fn local_queue<'a>(shared: &'a Shared, queue: &str) -> Result<LocalQueue<'a>> {
     let no_jobs = || Error::Conflict("an instance has neither a processor nor a jobs database".into());
     Ok(LocalQueue {
         documents: &shared.documents,
-        jobs: shared.options.change_jobs.as_ref().ok_or_else(no_jobs)?,
+        jobs: shared.options.change_jobs.as_ref().ok_or_else(no_jobs)?.feed_of(queue)?,
     })
 }

@@ -8,7 +8,7 @@ use super::group::Lane;
 use crate::codec::{Decoder, FirstFetchTime, Format};
 use crate::documents::ACTOR_BYTES;
 use crate::error::{Error, Result};
-use crate::model::{Action, Digest, Document, ImportOptions, JobChoice};
+use crate::model::{Action, Digest, Document, ImportOptions, JobChoice, TRACEPARENT, TraceParent};
 
 const OUR_HEADERS: &str = "docfold-";
 /// On outputs.
@@ -114,6 +114,13 @@ impl<'a> Incoming<'a> {
         let mut headers = ffi::headers(&self.message);
         headers.retain(|header| !header.key.starts_with(OUR_HEADERS));
         headers
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        let headers = ffi::headers(&self.message);
+        TraceParent::parse(
+            headers.iter().rfind(|header| header.key.eq_ignore_ascii_case(TRACEPARENT))?.value?,
+        )
     }
 
     pub fn lane(&self) -> Lane {

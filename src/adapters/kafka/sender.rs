@@ -14,7 +14,7 @@ use super::record::{self, header};
 use super::topics::{self, Topics};
 use crate::codec::Format;
 use crate::error::{Error, Result};
-use crate::model::{Action, Document};
+use crate::model::{Action, Document, TRACEPARENT, TraceParent};
 
 type Producer = ClosedAside<FutureProducer<Logging>>;
 
@@ -74,17 +74,26 @@ impl Sender {
 
     /// Returns once the input topic has `update`. If the input is read without extended fields and the
     /// update has some, it goes through the routing topic, where they are always read.
-    pub fn update(&self, update: &Document) -> impl Future<Output = Result<Place>> + use<> {
+    pub fn update(
+        &self,
+        update: &Document,
+        trace: Option<TraceParent>,
+    ) -> impl Future<Output = Result<Place>> + use<> {
         let is_extended = update.deleted || !update.meta.is_empty();
-        if is_extended && !self.options.decoder.extended_fields {
-            return self.send(self.routed(update));
+        let mut parcel = if is_extended && !self.options.decoder.extended_fields {
+            self.routed(update)
+        } else {
+            Parcel {
+                topic: self.options.input.clone(),
+                format: self.options.decoder.format,
+                document: update.clone(),
+                headers: OwnedHeaders::new(),
+            }
+        };
+        if let Some(trace) = trace {
+            parcel.headers = parcel.headers.insert(header(TRACEPARENT, &trace.to_string()));
         }
-        self.send(Parcel {
-            topic: self.options.input.clone(),
-            format: self.options.decoder.format,
-            document: update.clone(),
-            headers: OwnedHeaders::new(),
-        })
+        self.send(parcel)
     }
 
     /// Returns once the routing topic has `document`, for its owner to handle as it asks.
@@ -150,11 +159,11 @@ impl Parcel {
     }
 }
 
-async fn delivery(queued: KafkaResult<DeliveryFuture>) -> KafkaResult<Place> {
+pub(super) async fn delivery(queued: KafkaResult<DeliveryFuture>) -> KafkaResult<Place> {
     let report = queued?.await.map_err(|_| KafkaError::Canceled)?;
     report.map(|delivered| (delivered.partition, delivered.offset)).map_err(|(error, _)| error)
 }
 
-fn is_too_large(error: &KafkaError) -> bool {
+pub(super) fn is_too_large(error: &KafkaError) -> bool {
     error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge)
 }

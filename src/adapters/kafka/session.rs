@@ -168,14 +168,14 @@ impl<'a> Session<'a> {
 
     /// Slows the input to the pace of the jobs that it makes.
     fn await_room(&mut self) -> Step<()> {
-        let Some(jobs) = self.shared.options.change_jobs.as_ref().filter(|jobs| jobs.follows_changes) else {
+        let Some(jobs) = &self.shared.options.change_jobs else {
             self.credit = u64::MAX;
             return Ok(());
         };
         let (started, mut suspended) = (Instant::now(), false);
         loop {
             self.step.next("asking for room in the backlog");
-            self.credit = block_on(jobs.scheduler.room()).map_err(job_failure)?;
+            self.credit = block_on(jobs.room()).map_err(job_failure)?;
             if self.credit > 0 {
                 return if suspended { self.group.resume(&self.next) } else { Ok(()) };
             }

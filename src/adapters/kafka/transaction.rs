@@ -4,6 +4,7 @@
 //! comes first and the local one second, so the cache is never ahead of the changelog. Dropping a
 //! transaction rolls its staged state back, and all that was staged after it.
 
+use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,7 @@ use super::{Halt, Step};
 use crate::documents::StagedBatch;
 use crate::error::Error;
 use crate::failpoint;
+use crate::model::TraceParent;
 use crate::watchdog::WatchedStep;
 
 /// How often an idle transaction's thread shows that it is alive.
@@ -46,6 +48,8 @@ pub(super) struct Transaction<'a> {
     step: WatchedStep,
     publisher: Publisher<'a>,
     batches: Vec<StagedBatch>,
+    /// By Url, the trace context of the last record that has changed it and had one. It is for its job.
+    traces: HashMap<String, TraceParent>,
     /// Whether those batches may start generations.
     overrules: bool,
     /// The weight of the records that have been published since the last commit.
@@ -73,6 +77,7 @@ impl<'a> Transaction<'a> {
             step: shared.documents.watchdog().watch("waiting for staged records"),
             publisher: Publisher::new(&shared.options, producer),
             batches: Vec::new(),
+            traces: HashMap::new(),
             overrules: false,
             input_bytes: 0,
             next: starts,
@@ -136,6 +141,11 @@ impl<'a> Transaction<'a> {
                 Fate::Fold(_) => {
                     if let Some(output) = outcomes.next().and_then(|outcome| outcome.output()) {
                         self.publisher.publish(&record, output)?;
+                        if let Some(trace) =
+                            self.shared.options.change_jobs.as_ref().and_then(|_| record.trace())
+                        {
+                            self.traces.insert(output.document.url().to_owned(), trace);
+                        }
                     }
                 }
             }
@@ -181,7 +191,9 @@ impl<'a> Transaction<'a> {
     fn queue_change_jobs(&self) -> Step<()> {
         let Some(jobs) = &self.shared.options.change_jobs else { return Ok(()) };
         self.step.next("queueing change jobs");
-        block_on(jobs.queue(self.batches.iter().flat_map(StagedBatch::outputs))).map_err(job_failure)
+        let outputs: Vec<_> = self.batches.iter().flat_map(StagedBatch::outputs).collect();
+        let traces = &self.traces;
+        block_on(jobs.queue(&outputs, &|url| traces.get(url).copied())).map_err(job_failure)
     }
 
     /// The offsets to commit, each marked with the changelog and this instance.
@@ -198,6 +210,7 @@ impl<'a> Transaction<'a> {
 
     fn begin_next(&mut self) {
         self.committed.clone_from(&self.next);
+        self.traces.clear();
         self.input_bytes = 0;
         self.publisher.bytes = 0;
         self.number += 1;

@@ -1,156 +1,102 @@
-//! The settings of the job half.
+//! The settings of the job half as a whole: its queues, and its storage.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use super::{StorageSettings, duration, record_size};
+use super::queue::{ConfiguredProcessor, QueueSettings};
+use super::{StorageSettings, duration};
 use crate::adapters::jobs::ChangeJobs;
 use crate::cli::Usage;
-use crate::error::Result;
+use crate::error::{Result, excerpt};
 use crate::jobs::{JobRecord, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs, Storage};
-use crate::processors::{CommandProcessor, HttpProcessor};
+use crate::model::QueueName;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum WhichChanges {
-    /// Documents make no jobs
-    Off,
-    /// A new, changed or deleted text makes a job
-    Text,
-    /// So does a correction of dates alone
-    TextAndDates,
-    /// So does a change of Meta alone
-    TextAndMeta,
-    /// Changes of text, dates and Meta all do
-    All,
-}
+/// The `[queues.NAME]` tables of the file.
+pub(crate) type NamedQueues = Vec<(QueueName, QueueSettings)>;
 
 #[derive(Args)]
-#[command(next_help_heading = "Jobs")]
 pub(crate) struct JobSettings {
-    /// The processor as a command: payload on standard input, result on standard output
-    #[arg(last = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-    /// The processor as an HTTP service, to which each payload is posted
-    #[arg(long, value_name = "URL")]
-    processor_url: Option<String>,
-    /// A header for that service; other users can see a flag, so prefer the variable for a secret
-    #[arg(long, value_name = "NAME: VALUE")]
-    processor_header: Vec<String>,
-    /// How many jobs run at once [default: one per core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-    /// Which changes of documents are queued for the processor
-    #[arg(long, value_name = "WHICH", default_value = "off")]
-    change_jobs: WhichChanges,
-    /// The timeout of jobs that have none of their own
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    job_timeout: Option<Duration>,
-    /// How long a finished job is kept
-    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration)]
-    retention: Duration,
-    /// How long a failed job is kept [default: --retention]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    failed_retention: Option<Duration>,
-    /// A job fails once the processor has failed on it this often with a 5xx or exit status 75
-    #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u32).range(1..))]
-    max_attempts: u32,
-    /// A job fails at this many crashes
-    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
-    max_crashes: u32,
-    /// A job fails once the processor has been unavailable for it this often
-    #[arg(long, value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..))]
-    max_unavailable: u32,
-    /// Submissions are refused while this many jobs are queued
-    #[arg(long, value_name = "N", default_value = "10000000", value_parser = clap::value_parser!(u64).range(1..))]
-    max_queued_jobs: u64,
-    /// The largest payload
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = record_size)]
-    max_payload_size: usize,
-    /// The largest result
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = record_size)]
-    max_result_size: usize,
+    #[command(flatten)]
+    default: QueueSettings,
+    #[arg(skip)]
+    pub named: NamedQueues,
+    /// Run only the jobs of these queues on this node [default: all that have a processor]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "Jobs")]
+    queues: Vec<String>,
 }
 
-pub(crate) enum ConfiguredProcessor {
-    Command(CommandProcessor),
-    Service(HttpProcessor),
-}
-
-impl ConfiguredProcessor {
-    pub async fn check(&self) -> Result<()> {
-        match self {
-            Self::Command(command) => command.check(),
-            Self::Service(service) => service.check().await,
-        }
-    }
+/// A queue whose settings have been checked.
+pub(crate) struct ConfiguredQueue<'a> {
+    pub name: QueueName,
+    settings: &'a QueueSettings,
+    pub has_processor: bool,
+    /// The processor, if this node is to run the queue's jobs.
+    pub processor: Option<ConfiguredProcessor>,
 }
 
 impl JobSettings {
-    pub async fn processor(&self) -> Result<Option<ConfiguredProcessor>, Usage> {
-        match (self.command.split_first(), &self.processor_url) {
-            (Some(_), Some(_)) => Err(Usage("give a command or --processor-url, not both".into())),
-            (Some((program, arguments)), None) => {
-                Ok(Some(ConfiguredProcessor::Command(CommandProcessor::new(program).args(arguments))))
+    fn all(&self) -> impl Iterator<Item = (QueueName, &QueueSettings)> {
+        let named = self.named.iter().map(|(name, settings)| (name.clone(), settings));
+        std::iter::once((QueueName::default(), &self.default)).chain(named)
+    }
+
+    /// Every queue, `default` first. Without a shared storage, no other node can run a queue's jobs.
+    pub async fn configure(&self, is_shared: bool) -> Result<Vec<ConfiguredQueue<'_>>, Usage> {
+        let chosen: Vec<&str> =
+            self.queues.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
+        let known: Vec<String> = self.all().map(|(name, _)| name.to_string()).collect();
+        if let Some(unknown) = chosen.iter().find(|name| !known.iter().any(|known| known == *name)) {
+            return Err(Usage(format!(
+                "there is no queue {}; the queues are {}",
+                excerpt(unknown),
+                known.join(", ")
+            )));
+        }
+        let mut queues = Vec::new();
+        for (name, settings) in self.all() {
+            let about = if name.is_default() { String::new() } else { format!("the queue {name}: ") };
+            let processor =
+                settings.processor().await.map_err(|Usage(reason)| Usage(format!("{about}{reason}")))?;
+            let (has_processor, is_chosen) = (processor.is_some(), chosen.contains(&name.as_str()));
+            if !has_processor && name.is_default() && settings.wants_changes() && !is_shared {
+                return Err(Usage(
+                    "--change-jobs needs a processor: give `-- COMMAND` or --processor-url".into(),
+                ));
             }
-            (None, Some(url)) => self.service(url).await.map(ConfiguredProcessor::Service).map(Some),
-            (None, None) => Ok(None),
+            if !has_processor && (is_chosen || !(name.is_default() || is_shared)) {
+                return Err(Usage(format!(
+                    "the queue {name} needs a processor: give it a command or a processor-url"
+                )));
+            }
+            let processor = processor.filter(|_| is_chosen || chosen.is_empty());
+            queues.push(ConfiguredQueue { name, settings, has_processor, processor });
         }
-    }
-
-    async fn service(&self, url: &str) -> Result<HttpProcessor, Usage> {
-        let usage = |error: crate::Error| Usage(error.to_string());
-        let mut service = HttpProcessor::new(url).await.map_err(usage)?;
-        for header in &self.processor_header {
-            // Not left to clap, whose message would quote what may be a secret.
-            let (name, value) =
-                header.split_once(':').ok_or_else(|| Usage("--processor-header takes NAME: VALUE".into()))?;
-            service = service.header(name.trim(), value.trim()).map_err(usage)?;
-        }
-        Ok(service)
-    }
-
-    pub fn scheduler(&self, processor: Option<ConfiguredProcessor>) -> SchedulerBuilder {
-        let threads = self
-            .threads
-            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-        let mut builder = Scheduler::builder()
-            .retention(self.retention)
-            .max_attempts(self.max_attempts)
-            .max_crashes(self.max_crashes)
-            .max_unavailable(self.max_unavailable)
-            .max_queued(self.max_queued_jobs)
-            .max_payload_bytes(self.max_payload_size)
-            .max_result_bytes(self.max_result_size);
-        if let Some(retention) = self.failed_retention {
-            builder = builder.failed_retention(retention);
-        }
-        if let Some(timeout) = self.job_timeout {
-            builder = builder.default_timeout(timeout);
-        }
-        match processor {
-            Some(ConfiguredProcessor::Command(command)) => builder.processor(command, threads),
-            Some(ConfiguredProcessor::Service(service)) => builder.processor(service, threads),
-            None => builder,
-        }
+        Ok(queues)
     }
 
     pub fn wants_changes(&self) -> bool {
-        self.change_jobs != WhichChanges::Off
+        self.all().any(|(_, settings)| settings.wants_changes())
     }
 
-    pub fn change_jobs(&self, scheduler: &Scheduler) -> ChangeJobs {
-        let jobs = ChangeJobs::new(scheduler.clone());
-        match self.change_jobs {
-            WhichChanges::Off => ChangeJobs::without_updates(scheduler.clone()),
-            WhichChanges::Text => jobs,
-            WhichChanges::TextAndDates => jobs.dates(true),
-            WhichChanges::TextAndMeta => jobs.meta(true),
-            WhichChanges::All => jobs.dates(true).meta(true),
+    /// Where updates feed no queue, `default` still gets the jobs of purges and repairs.
+    pub fn change_jobs(&self, scheduler: &Scheduler) -> Result<ChangeJobs> {
+        let mut feeds = Vec::new();
+        for (name, settings) in self.all() {
+            feeds.extend(settings.change_jobs(scheduler.in_queue(name.as_str())?));
         }
+        let fed = feeds.into_iter().reduce(ChangeJobs::and);
+        Ok(fed.unwrap_or_else(|| ChangeJobs::without_updates(scheduler.clone())))
     }
+}
+
+pub(crate) fn scheduler(queues: Vec<ConfiguredQueue<'_>>) -> SchedulerBuilder {
+    let mut builder = Scheduler::builder();
+    for ConfiguredQueue { name, settings, processor, .. } in queues {
+        builder = builder.with_queue(name.as_str(), settings.queue(processor));
+    }
+    builder
 }
 
 #[derive(Args)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::{duration, for_format};
-use crate::adapters::kafka::{ExpiredInput, KafkaOptions};
+use crate::adapters::kafka::{ExpiredInput, KafkaOptions, ResultTopicOptions};
 use crate::cli::Usage;
 use crate::codec::{Decoder, Format};
 
@@ -105,12 +105,37 @@ impl KafkaSettings {
         if let Some(topic) = &self.dead_letter_topic {
             options = options.dead_letter_topic(topic);
         }
-        for property in self.inherited_properties.iter().chain(&self.properties) {
-            // Not left to clap, whose message would quote what may be a secret.
-            let (key, value) =
-                property.split_once('=').ok_or_else(|| Usage("--kafka takes KEY=VALUE".into()))?;
+        for (key, value) in self.properties()? {
             options = options.set(key, value);
         }
         Ok(Some(options))
+    }
+
+    /// Whether any topic of the documents is named.
+    pub fn names_a_topic(&self) -> bool {
+        self.input_topic.is_some() || self.output_topic.is_some()
+    }
+
+    pub fn result_topic(&self, topic: &str) -> Result<ResultTopicOptions, Usage> {
+        let brokers = self.brokers.as_ref().ok_or_else(|| Usage("--result-topic needs --brokers".into()))?;
+        let of_output = |suffix| self.output_topic.as_ref().map(|output| format!("{output}-{suffix}"));
+        let routing = self.routing_topic.clone().or_else(|| of_output("routing"));
+        let dead_letters = self.dead_letter_topic.clone().or_else(|| of_output("dead-letters"));
+        let taken = [&self.input_topic, &self.output_topic, &self.state_topic, &routing, &dead_letters];
+        if taken.into_iter().flatten().any(|taken| taken == topic) {
+            return Err(Usage(format!("the topic {topic} is given for two purposes")));
+        }
+        let mut options = ResultTopicOptions::new(brokers, topic);
+        for (key, value) in self.properties()? {
+            options = options.set(key, value);
+        }
+        Ok(options)
+    }
+
+    /// They are not left to clap, whose message would quote what may be a secret.
+    fn properties(&self) -> Result<Vec<(&str, &str)>, Usage> {
+        let pairs =
+            self.inherited_properties.iter().chain(&self.properties).map(|property| property.split_once('='));
+        pairs.collect::<Option<_>>().ok_or_else(|| Usage("--kafka takes KEY=VALUE".into()))
     }
 }

@@ -7,11 +7,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Parser};
 use toml::Value;
 
+use super::jobs::NamedQueues;
 use super::kafka::INHERITED_PROPERTIES;
+use super::queue::QueueSettings;
 use crate::cli::Usage;
+use crate::model::QueueName;
 
 /// Values by flag name.
 type File = BTreeMap<String, Vec<String>>;
@@ -32,12 +35,12 @@ enum Layer {
     Flag,
 }
 
-pub(crate) fn parse<T: Parser>() -> Result<T, Usage> {
+pub(crate) fn parse<T: Parser>() -> Result<(T, NamedQueues), Usage> {
     let command = each_setting(T::command(), &|arg, name| arg.env(variable(name)).hide_env_values(true));
     // Help and errors in the flags are left to the second pass.
     let first_pass = command.clone().ignore_errors(true).try_get_matches().ok();
     let path = first_pass.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config"));
-    let file = path.map(|path| read(path, &command)).transpose()?.unwrap_or_default();
+    let (file, queues) = path.map(|path| read(path, &command)).transpose()?.unwrap_or_default();
     let beaten = match first_pass.as_ref().and_then(ArgMatches::subcommand) {
         Some((name, matches)) => beaten_alternatives(name, matches, &file),
         None => Vec::new(),
@@ -52,7 +55,7 @@ pub(crate) fn parse<T: Parser>() -> Result<T, Usage> {
         }
     });
     let command = inherit_kafka_properties(command, &file);
-    Ok(T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
+    Ok((T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()), queues))
 }
 
 /// The variable of each setting.
@@ -115,24 +118,54 @@ fn settings(command: &Command) -> BTreeMap<String, Arg> {
 }
 
 /// No message quotes the file, which may hold secrets.
-fn read(path: &Path, command: &Command) -> Result<File, Usage> {
+fn read(path: &Path, command: &Command) -> Result<(File, NamedQueues), Usage> {
     let fail = |problem: String| Usage(format!("{}: {problem}", path.display()));
     let text = std::fs::read_to_string(path).map_err(|error| fail(error.to_string()))?;
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+    let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         fail(format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim_end()))
     })?;
+    // As a table, this key defines queues. As a list, it is the setting that chooses among them.
+    let mut queues = NamedQueues::new();
+    if let Some(Value::Table(tables)) = table.get("queues") {
+        for (name, value) in tables {
+            let in_table = |problem| fail(format!("[queues.{}]: {problem}", name.escape_debug()));
+            queues.push(named_queue(name, value).map_err(in_table)?);
+        }
+        table.remove("queues");
+    }
+    Ok((values_of(&table, command).map_err(fail)?, queues))
+}
+
+fn values_of(table: &toml::Table, command: &Command) -> Result<File, String> {
     let known = settings(command);
     let mut file = File::new();
     for (key, value) in table {
         let name = key.replace('_', "-");
-        let arg = known.get(&name).ok_or_else(|| fail(format!("unknown key `{}`", key.escape_debug())))?;
-        let values = accepted(arg, &value).map_err(|problem| fail(format!("`{key}`: {problem}")))?;
+        let arg = known.get(&name).ok_or_else(|| format!("unknown key `{}`", key.escape_debug()))?;
+        let values = accepted(arg, value).map_err(|problem| format!("`{key}`: {problem}"))?;
         if file.insert(name, values).is_some() {
-            return Err(fail(format!("`{key}` is given twice")));
+            return Err(format!("`{key}` is given twice"));
         }
     }
     Ok(file)
+}
+
+/// A queue's table is read by the parser of the flags that describe `default`.
+fn named_queue(name: &str, value: &Value) -> Result<(QueueName, QueueSettings), String> {
+    let name: QueueName = name.parse().map_err(|error: crate::Error| error.to_string())?;
+    if name.is_default() {
+        return Err("the settings of the queue default go at the top of the file".into());
+    }
+    let command = QueueSettings::augment_args(Command::new("").no_binary_name(true));
+    let file = values_of(value.as_table().ok_or("it must be a table of settings")?, &command)?;
+    let command = each_setting(command, &|arg, name| match file.get(name) {
+        Some(values) => arg.default_values(values.clone()),
+        None => arg,
+    });
+    let settings =
+        command.try_get_matches_from([""; 0]).and_then(|matches| QueueSettings::from_arg_matches(&matches));
+    Ok((name, settings.map_err(|error| error.kind().to_string())?))
 }
 
 /// `value` as the flag would take it.
@@ -186,7 +219,7 @@ mod tests {
             .filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with([' ', '#'])));
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, uncommented.collect::<Vec<_>>().join("\n")).unwrap();
-        let listed = read(file.path(), &Cli::command()).unwrap();
+        let (listed, _) = read(file.path(), &Cli::command()).unwrap();
         for (name, arg) in settings(&Cli::command()) {
             let values = listed.get(&name).unwrap_or_else(|| panic!("{name} is not listed"));
             if let [default] = arg.get_default_values() {

@@ -4,6 +4,7 @@ pub(crate) mod jobs;
 pub(crate) mod kafka;
 pub(crate) mod layers;
 pub(crate) mod misspelt;
+pub(crate) mod queue;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The actor that feeds the workers.
+//! The actor that feeds the workers of one queue.
 //!
 //! It holds a small window of claimed jobs, and hands one only to a free worker. A worker counts as
 //! busy until the processor returns, whatever has become of its job meanwhile. What a job's status is,
@@ -16,14 +16,15 @@ use super::storage::StorageActor;
 use super::storage_messages::Attach;
 use super::worker::{Returned, Run};
 use crate::error::{Result, excerpt};
+use crate::jobs::activity::{Activity, Interruption};
 use crate::jobs::backend::embedded::EmbeddedBackend;
 use crate::jobs::backend::{Backend, ClaimedJob, Claims, Stats};
 use crate::jobs::clock::Clock;
 use crate::jobs::events::{Events, Notice};
 use crate::jobs::processor::{DEFAULT_MAX_RESULT_BYTES, JobContext};
-use crate::jobs::rules::{Policy, Verdict};
+use crate::jobs::rules::{Policies, Policy, Verdict};
 use crate::jobs::throttle::{Attempt, Throttle};
-use crate::model::{Id, milliseconds};
+use crate::model::{Id, QueueName, milliseconds};
 
 /// After a drain's deadline, how long processors have to notice that they are cancelled.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
@@ -53,6 +54,7 @@ pub struct GetStats;
 struct Settled;
 
 pub(crate) struct Setup {
+    pub queue: QueueName,
     pub backend: Arc<dyn Backend>,
     pub events: Arc<Events>,
     /// None on a node that only accepts and answers.
@@ -69,8 +71,7 @@ struct RunningJob {
     setbacks: u32,
     started: Instant,
     timeout: Option<SpawnHandle>,
-    /// Whether the job has timed out, or was finished or taken away from outside.
-    interrupted: bool,
+    interruption: Option<Interruption>,
     /// Cancels the attempt if the scheduler is dropped.
     _guard: DropGuard,
 }
@@ -96,7 +97,7 @@ pub struct SchedulerActor {
     alarm: Option<(Instant, SpawnHandle)>,
     /// Verdicts that the backend has not yet stored.
     unsettled: usize,
-    processed: u64,
+    activity: Activity,
     draining: Option<Draining>,
 }
 
@@ -104,19 +105,21 @@ impl Actor for SchedulerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.setup.events.connect(context.address().recipient());
+        self.setup.events.connect(self.setup.queue.clone(), context.address().recipient());
         self.advance(context);
     }
 }
 
 impl SchedulerActor {
-    /// A scheduler with the default limits, which keeps at most `threads` jobs with `workers`.
+    /// A scheduler with the default limits, which keeps at most `threads` jobs of the queue `default` with `workers`.
     ///
     /// It must be the only scheduler of `storage`, and go by the same clock.
     pub fn new(storage: Addr<StorageActor>, workers: Recipient<Run>, threads: usize, clock: Clock) -> Self {
         let events = Arc::new(Events::default());
-        storage.do_send(Attach { policy: Policy::DEFAULT, events: events.clone() });
+        let policies = Policies([(QueueName::default(), Policy::DEFAULT)].into());
+        storage.do_send(Attach { policies, events: events.clone() });
         Self::with(Setup {
+            queue: QueueName::default(),
             backend: Arc::new(EmbeddedBackend::of(storage)),
             events,
             workers: Some(workers),
@@ -137,7 +140,7 @@ impl SchedulerActor {
             may_find_jobs: true,
             alarm: None,
             unsettled: 0,
-            processed: 0,
+            activity: Activity::default(),
             draining: None,
         }
     }
@@ -171,13 +174,13 @@ impl SchedulerActor {
         }
         // The backend sends no further notice until this one is taken. Taking it only when there is
         // room spares a busy scheduler one message for each submission.
-        let was_notified = self.setup.events.take_available();
+        let was_notified = self.setup.events.take_available(&self.setup.queue);
         if !was_notified && !self.may_find_jobs {
             return;
         }
         self.claim_under_way = true;
         self.may_find_jobs = false;
-        let claims = self.setup.backend.claim(demand).into_actor(self);
+        let claims = self.setup.backend.claim(self.setup.queue.clone(), demand).into_actor(self);
         context.spawn(claims.map(move |claims, actor, context| actor.claimed(claims, now, context)));
     }
 
@@ -219,22 +222,24 @@ impl SchedulerActor {
         context.spawn(sleep.map(|(), actor, context| action(actor, context)))
     }
 
-    fn start(&mut self, job: ClaimedJob, context: &mut Context<Self>) {
-        let ClaimedJob { id, payload, attempt, setbacks, .. } = job;
-        let started = self.setup.clock.instant();
+    fn start(&mut self, ClaimedJob { job, payload, age, .. }: ClaimedJob, context: &mut Context<Self>) {
+        let (id, setbacks, started) = (job.id, job.setbacks(), self.setup.clock.instant());
+        if job.attempts == 0 {
+            self.activity.waiting.add(age);
+        }
         let mut timeout = None;
-        if let Some(limit) = job.timeout.or(self.setup.default_timeout) {
+        if let Some(limit) = job.timeout_ms.map(Duration::from_millis).or(self.setup.default_timeout) {
             timeout = Some(self.run_at(started + limit, context, move |actor, _| actor.time_out(id, limit)));
         }
         let job_context =
-            JobContext::new(id).with_attempt(attempt).with_max_result_bytes(self.setup.max_result_bytes);
+            JobContext::for_next_attempt(job).with_max_result_bytes(self.setup.max_result_bytes);
         if let Some(workers) = &self.setup.workers {
             workers.do_send(Run::new(payload, job_context.clone(), context.address().recipient()));
         }
         let _guard = job_context.cancellation.clone().drop_guard();
         self.running.insert(
             id,
-            RunningJob { context: job_context, setbacks, started, timeout, interrupted: false, _guard },
+            RunningJob { context: job_context, setbacks, started, timeout, interruption: None, _guard },
         );
         self.throttle.started(started);
     }
@@ -242,12 +247,12 @@ impl SchedulerActor {
     /// The backend is told before the processor is. So whatever the processor then answers comes too late.
     fn time_out(&mut self, id: Id, limit: Duration) {
         self.setup.backend.time_out(id, format!("it timed out after {limit:?}"));
-        self.interrupt(id);
+        self.interrupt(id, Interruption::TimedOut);
     }
 
-    fn interrupt(&mut self, id: Id) {
+    fn interrupt(&mut self, id: Id, why: Interruption) {
         if let Some(running) = self.running.get_mut(&id) {
-            running.interrupted = true;
+            running.interruption.get_or_insert(why);
             running.context.cancel();
         }
     }
@@ -259,11 +264,13 @@ impl SchedulerActor {
         match self.throttle.outage() {
             Some(reason) => {
                 if !was_in_outage {
-                    tracing::warn!(reason = %excerpt(reason), "the processor is unavailable, so jobs are held back");
+                    tracing::warn!(queue = %self.setup.queue, reason = %excerpt(reason), "the processor is unavailable, so jobs are held back");
                 }
                 self.release_window(context);
             }
-            None if was_in_outage => tracing::info!("the processor is available again"),
+            None if was_in_outage => {
+                tracing::info!(queue = %self.setup.queue, "the processor is available again")
+            }
             None => {}
         }
         verdict
@@ -279,7 +286,7 @@ impl SchedulerActor {
             && draining.past_deadline
             && verdict.result().is_none()
         {
-            draining.handed_back += usize::from(!running.interrupted);
+            draining.handed_back += usize::from(running.interruption.is_none());
             verdict = Verdict::Released;
         }
         self.send_verdict(id, verdict, context);
@@ -300,7 +307,7 @@ impl SchedulerActor {
     fn release_window(&mut self, context: &mut Context<Self>) {
         for job in std::mem::take(&mut self.window) {
             if job.ticket.revoke() {
-                self.send_verdict(job.id, Verdict::Released, context);
+                self.send_verdict(job.job.id, Verdict::Released, context);
             }
         }
     }
@@ -334,10 +341,10 @@ impl Handler<Returned> for SchedulerActor {
     type Result = ();
 
     fn handle(&mut self, Returned { id, outcome, took }: Returned, context: &mut Context<Self>) {
-        self.processed += 1;
-        let Some(&RunningJob { setbacks, started, interrupted, .. }) = self.running.get(&id) else { return };
+        let Some(&RunningJob { setbacks, started, interruption, .. }) = self.running.get(&id) else { return };
         let mut verdict = Verdict::of(outcome);
-        if interrupted && verdict.result().is_none() {
+        self.activity.count(&verdict, interruption, took);
+        if interruption.is_some() && verdict.result().is_none() {
             // The processor was told to give up, so its error says nothing about its health.
             self.throttle.note_duration(took);
         } else {
@@ -364,7 +371,7 @@ impl Handler<Notice> for SchedulerActor {
 
     fn handle(&mut self, notice: Notice, context: &mut Context<Self>) {
         if let Notice::Interrupt(id) = notice {
-            self.interrupt(id);
+            self.interrupt(id, Interruption::FromOutside);
         }
         self.advance(context);
     }
@@ -387,13 +394,14 @@ impl Handler<GetStats> for SchedulerActor {
     type Result = ResponseActFuture<Self, Result<Stats>>;
 
     fn handle(&mut self, _: GetStats, _: &mut Context<Self>) -> Self::Result {
-        let backend = self.setup.backend.clone();
-        let counts = async move { backend.stats().await }.into_actor(self);
+        let (backend, queue) = (self.setup.backend.clone(), self.setup.queue.clone());
+        let counts = async move { backend.stats(queue).await }.into_actor(self);
         Box::pin(counts.map(|counts, actor, _| {
             Ok(Stats {
                 threads: actor.setup.threads,
                 busy: actor.running.len(),
-                processed: actor.processed,
+                processed: actor.activity.outcomes.values().sum(),
+                activity: actor.activity.clone(),
                 unavailable: actor.throttle.outage().map(str::to_owned),
                 ..counts?
             })

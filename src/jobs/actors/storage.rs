@@ -2,7 +2,9 @@
 //!
 //! It applies each message at once, and holds the answer until what that answer rests on is on stable
 //! storage. One fsync answers every message that arrived during the last one. Its messages are in
-//! `storage_messages.rs`.
+//! `storage_messages.rs`, and what it does for each is in `storage/handlers.rs`.
+
+mod handlers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,19 +15,15 @@ use futures::TryFutureExt;
 use futures::future::LocalBoxFuture;
 
 use super::answers::{HeldAnswers, Wait, WhenStored};
-use super::storage_messages::{
-    Attach, Cancel, CheckSpace, Claim, CountJobs, Delete, Expire, GetJob, GetLatest, GetRecord, GetStatus,
-    ListJobs, Purge, Put, SetPaused, Settle, Submit, SubscribeToFinished, TimeOut, Unskippable,
-};
+use super::storage_messages::{Attach, SubscribeToFinished, Unskippable};
 use crate::error::{Error, Result, catch_panic};
+use crate::jobs::backend::attached_twice;
 use crate::jobs::backend::embedded::node_jobs::{NodeJobs, Unsynced};
 use crate::jobs::backend::embedded::write_through::{Refusal, write_through};
-use crate::jobs::backend::{Claims, Page, Stats, attached_twice};
 use crate::jobs::clock::Clock;
 use crate::jobs::events::Events;
-use crate::jobs::rules::Verdict;
 use crate::jobs::storage::Storage;
-use crate::model::{Accepted, Id, Job, JobRecord, Status};
+use crate::model::JobRecord;
 use crate::runtime::blocking;
 use crate::storage::JobStore;
 
@@ -100,8 +98,8 @@ impl StorageActor {
         if self.failure.is_some() {
             return WhenStored::now(answer);
         }
-        if std::mem::take(&mut self.jobs.may_have_more) {
-            self.events.available();
+        for queue in std::mem::take(&mut self.jobs.may_have_more) {
+            self.events.available(&queue);
         }
         self.queue_sync(context);
 
@@ -250,7 +248,7 @@ where
 impl Handler<Attach> for StorageActor {
     type Result = WhenStored<()>;
 
-    fn handle(&mut self, Attach { policy, events }: Attach, context: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Attach { policies, events }: Attach, context: &mut Context<Self>) -> Self::Result {
         if self.has_scheduler {
             return WhenStored::now(Err(attached_twice()));
         }
@@ -259,7 +257,7 @@ impl Handler<Attach> for StorageActor {
             events.subscribe(subscriber);
         }
         self.events = events;
-        self.apply(Wait::All, context, |jobs| jobs.recover(policy))
+        self.apply(Wait::All, context, |jobs| jobs.recover(policies))
     }
 }
 
@@ -268,155 +266,6 @@ impl Handler<SubscribeToFinished> for StorageActor {
 
     fn handle(&mut self, SubscribeToFinished(subscriber): SubscribeToFinished, _: &mut Context<Self>) {
         self.events.subscribe(subscriber);
-    }
-}
-
-impl Handler<Submit> for StorageActor {
-    type Result = WhenStored<Accepted>;
-
-    fn handle(&mut self, Submit { mut new, prepared }: Submit, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::All, context, |jobs| {
-            if !prepared {
-                new.job.check()?;
-                new.job.id = Id::now_v7();
-            }
-            jobs.submit(new)
-        })
-    }
-}
-
-impl Handler<Claim> for StorageActor {
-    type Result = WhenStored<Claims>;
-
-    fn handle(&mut self, Claim(demand): Claim, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Own, context, |jobs| jobs.claim(demand))
-    }
-}
-
-impl Handler<Settle> for StorageActor {
-    type Result = WhenStored<()>;
-
-    fn handle(&mut self, Settle(id, verdict): Settle, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Own, context, |jobs| jobs.settle(id, &verdict))
-    }
-}
-
-impl Handler<Cancel> for StorageActor {
-    type Result = WhenStored<Option<Job>>;
-
-    fn handle(&mut self, Cancel(id): Cancel, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.finish_from_outside(id, &Verdict::Cancelled))
-    }
-}
-
-impl Handler<TimeOut> for StorageActor {
-    type Result = WhenStored<Option<Job>>;
-
-    fn handle(&mut self, TimeOut(id, error): TimeOut, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.finish_from_outside(id, &Verdict::Failed(error)))
-    }
-}
-
-impl Handler<Purge> for StorageActor {
-    type Result = WhenStored<()>;
-
-    fn handle(&mut self, Purge { key, generation }: Purge, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::All, context, |jobs| jobs.purge(&key, generation))
-    }
-}
-
-impl Handler<Put> for StorageActor {
-    type Result = WhenStored<bool>;
-
-    fn handle(&mut self, Put { record, replace }: Put, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::All, context, |jobs| jobs.put(record, replace))
-    }
-}
-
-impl Handler<SetPaused> for StorageActor {
-    type Result = WhenStored<()>;
-
-    fn handle(&mut self, SetPaused(paused): SetPaused, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::All, context, |jobs| jobs.set_paused(paused))
-    }
-}
-
-impl Handler<Expire> for StorageActor {
-    type Result = WhenStored<bool>;
-
-    fn handle(&mut self, Expire(retention): Expire, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Own, context, |jobs| jobs.expire(retention))
-    }
-}
-
-impl Handler<Delete> for StorageActor {
-    type Result = WhenStored<u64>;
-
-    fn handle(&mut self, Delete(ids): Delete, context: &mut Context<Self>) -> Self::Result {
-        if self.write_through.is_some() {
-            return WhenStored::now(Err(Error::Invalid(
-                "a storage of your own has no way to remove a job".into(),
-            )));
-        }
-        self.apply(Wait::All, context, |jobs| jobs.delete(&ids))
-    }
-}
-
-impl Handler<GetJob> for StorageActor {
-    type Result = WhenStored<Option<Job>>;
-
-    fn handle(&mut self, GetJob(id): GetJob, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Job(id), context, |jobs| jobs.job(id))
-    }
-}
-
-impl Handler<GetStatus> for StorageActor {
-    type Result = WhenStored<Option<Status>>;
-
-    fn handle(&mut self, GetStatus(id): GetStatus, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Job(id), context, |jobs| jobs.status(id))
-    }
-}
-
-impl Handler<GetRecord> for StorageActor {
-    type Result = WhenStored<Option<JobRecord>>;
-
-    fn handle(&mut self, GetRecord(id): GetRecord, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::Job(id), context, |jobs| jobs.record(id))
-    }
-}
-
-impl Handler<GetLatest> for StorageActor {
-    type Result = WhenStored<Option<Job>>;
-
-    fn handle(&mut self, GetLatest(key): GetLatest, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.latest(&key))
-    }
-}
-
-impl Handler<ListJobs> for StorageActor {
-    type Result = WhenStored<Page>;
-
-    fn handle(&mut self, message: ListJobs, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllOrAskAgain, context, |jobs| {
-            jobs.list(&message.filter, message.before, message.limit)
-        })
-    }
-}
-
-impl Handler<CountJobs> for StorageActor {
-    type Result = WhenStored<Stats>;
-
-    fn handle(&mut self, _: CountJobs, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::AllOrAskAgain, context, |jobs| jobs.stats())
-    }
-}
-
-impl Handler<CheckSpace> for StorageActor {
-    type Result = WhenStored<()>;
-
-    fn handle(&mut self, _: CheckSpace, context: &mut Context<Self>) -> Self::Result {
-        self.apply(Wait::All, context, |jobs| jobs.store.check_space())
     }
 }
 

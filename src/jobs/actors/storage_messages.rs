@@ -1,15 +1,17 @@
 //! The messages of the [`StorageActor`](super::StorageActor).
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
 use crate::error::Result;
+use crate::jobs::backend::event_log::EventPage;
 use crate::jobs::backend::{Claims, Demand, Page, Stats};
 use crate::jobs::events::{Events, Finished};
-use crate::jobs::rules::{Policy, Retention, Verdict};
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
+use crate::jobs::rules::{Policies, Retention, Verdict};
+use crate::model::{Accepted, Digest, Filter, Id, Job, JobRecord, NewJob, QueueName, Status};
 
 /// Adds a job. The answer comes once the job is on stable storage.
 #[derive(Debug, Message)]
@@ -79,14 +81,14 @@ impl SubscribeToFinished {
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
 pub(crate) struct Attach {
-    pub policy: Policy,
+    pub policies: Policies,
     pub events: Arc<Events>,
 }
 
 /// Reserves jobs for the scheduler.
 #[derive(Message)]
 #[rtype(result = "Result<Claims>")]
-pub(crate) struct Claim(pub Demand);
+pub(crate) struct Claim(pub QueueName, pub Demand);
 
 /// Ends a reservation, with how its attempt ended.
 #[derive(Message)]
@@ -121,7 +123,7 @@ pub(crate) struct GetRecord(pub Id);
 /// Asks for the newest job of a key.
 #[derive(Clone, Message)]
 #[rtype(result = "Result<Option<Job>>")]
-pub(crate) struct GetLatest(pub String);
+pub(crate) struct GetLatest(pub Digest);
 
 #[derive(Clone, Message)]
 #[rtype(result = "Result<Page>")]
@@ -133,16 +135,41 @@ pub(crate) struct ListJobs {
 
 #[derive(Clone, Message)]
 #[rtype(result = "Result<Stats>")]
-pub(crate) struct CountJobs;
+pub(crate) struct CountJobs(pub QueueName);
+
+/// Asks for the queues that have jobs.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Vec<QueueName>>")]
+pub(crate) struct ListQueues;
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<EventPage>")]
+pub(crate) struct ListEvents {
+    pub cursor: Option<u64>,
+    pub limit: usize,
+}
+
+/// Stores how far a reader of the events has come, and answers where it is to go on.
+#[derive(Message)]
+#[rtype(result = "Result<u64>")]
+pub(crate) struct AdvanceReader {
+    pub name: String,
+    pub cursor: Option<u64>,
+}
 
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
-pub(crate) struct SetPaused(pub bool);
+pub(crate) struct SetPaused(pub QueueName, pub bool);
 
 /// Removes some of the jobs that are past their retention, and answers whether there are more.
 #[derive(Message)]
 #[rtype(result = "Result<bool>")]
-pub(crate) struct Expire(pub Retention);
+pub(crate) struct Expire(pub QueueName, pub Retention);
+
+/// As `Expire`, for events.
+#[derive(Message)]
+#[rtype(result = "Result<bool>")]
+pub(crate) struct ExpireEvents(pub Duration);
 
 /// Removes those of these jobs that have finished, and answers how many they were.
 #[derive(Message)]

@@ -100,7 +100,7 @@ impl Handler<Run> for ProcessorWorker {
 
     fn handle(&mut self, run: Run, _: &mut SyncContext<Self>) {
         let _span =
-            tracing::info_span!("attempt", job = %run.context.id, attempt = run.context.attempt).entered();
+            tracing::info_span!("attempt", job = %run.context.id, queue = run.context.queue(), attempt = run.context.attempt).entered();
         let started = self.clock.instant();
         let outcome = catch_panic(|| self.processor.process(&run.payload, &run.context))
             .unwrap_or_else(|message| Err(format!("the processor panicked: {message}").into()));

@@ -5,6 +5,7 @@
 
 mod bulk;
 pub(crate) mod embedded;
+pub(crate) mod event_log;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 
@@ -17,10 +18,12 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 
 pub(crate) use self::bulk::MAX_PAGE;
+use self::event_log::{EventPage, Reader};
 use crate::error::{Error, Result};
+use crate::jobs::activity::Activity;
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Retention, Verdict};
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
+use crate::jobs::rules::{Policies, Retention, Verdict};
+use crate::model::{Accepted, Digest, Filter, Id, Job, JobRecord, NewJob, QueueName, Status};
 
 /// Jobs, newest first.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +35,7 @@ pub struct Page {
     pub next: Option<Id>,
 }
 
-/// A scheduler's counts. Those of jobs cover every node that shares its storage.
+/// A queue's counts. Those of jobs cover every node that shares its storage.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -62,6 +65,7 @@ pub struct Stats {
     pub unavailable: Option<String>,
     /// The change jobs that this node has dropped since it started, as older than their key's version.
     pub stale_changes: u64,
+    pub(crate) activity: Activity,
 }
 
 impl Stats {
@@ -109,12 +113,19 @@ impl Ticket {
 /// A job that is reserved for this scheduler, on stable storage.
 #[derive(Debug)]
 pub(crate) struct ClaimedJob {
-    pub id: Id,
+    /// As it was before this attempt.
+    pub job: Job,
     pub payload: Bytes,
-    pub attempt: u32,
-    pub setbacks: u32,
-    pub timeout: Option<Duration>,
+    /// Its age at the claim, on the storage's clock.
+    pub age: Duration,
     pub ticket: Ticket,
+}
+
+impl ClaimedJob {
+    pub fn new(job: Job, payload: Bytes, now: u64) -> Self {
+        let age = Duration::from_millis(now.saturating_sub(job.created_at));
+        Self { job, payload, age, ticket: Ticket::default() }
+    }
 }
 
 /// How many jobs a scheduler wants.
@@ -129,14 +140,27 @@ pub(crate) struct Demand {
     pub most_setbacks: Option<u32>,
 }
 
+impl Demand {
+    /// This demand where a rate allows only `starts`. Each job that is claimed then starts at once.
+    pub fn limited_to(self, starts: usize) -> Self {
+        Self { at_once: self.at_once.min(starts), ahead: 0, ..self }
+    }
+}
+
 pub(crate) const PROBE_WINDOW: usize = 512;
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
     /// In the order in which to start them.
     pub jobs: Vec<ClaimedJob>,
-    /// When a held-back job comes due.
+    /// When to claim again: a held-back job comes due, or the rate allows another start.
     pub next_due: Option<Duration>,
+}
+
+impl Claims {
+    pub fn ask_again_within(&mut self, wait: Option<Duration>) {
+        self.next_due = self.next_due.into_iter().chain(wait).min();
+    }
 }
 
 /// An operation that is under way, in the order of the calls, whether or not this is awaited.
@@ -146,11 +170,11 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
     /// Makes this the backend of one scheduler, and recovers what an earlier one left running.
-    async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()>;
+    async fn attach(&self, policies: Policies, events: Arc<Events>) -> Result<()>;
 
     fn submit(&self, new: NewJob) -> Pending<Accepted>;
 
-    fn claim(&self, demand: Demand) -> Pending<Claims>;
+    fn claim(&self, queue: QueueName, demand: Demand) -> Pending<Claims>;
 
     /// Ends a claim. It fails only if the backend has failed for good.
     fn settle(&self, id: Id, verdict: Verdict) -> Pending<()>;
@@ -158,7 +182,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Cancels a job. A claim on it, and so on its key, lasts until it is settled.
     fn cancel(&self, id: Id) -> Pending<Option<Job>>;
 
-    /// For each key, purges its jobs of the generations below the one that it comes with.
+    /// For each key, purges its jobs in every queue that are of a generation below the one that it comes with.
     async fn purge(&self, keys: Vec<(String, u64)>) -> Result<()>;
 
     /// Fails a job that this scheduler has claimed, with `error`. The claim lasts until it is settled.
@@ -170,17 +194,30 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn record(&self, id: Id) -> Result<Option<JobRecord>>;
 
-    async fn latest(&self, key: String) -> Result<Option<Job>>;
+    async fn latest(&self, key: Digest) -> Result<Option<Job>>;
 
     /// Looks at a bounded number of jobs, so a page may be short or empty before the end.
     async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page>;
 
-    async fn stats(&self) -> Result<Stats>;
+    async fn stats(&self, queue: QueueName) -> Result<Stats>;
 
-    async fn set_paused(&self, paused: bool) -> Result<()>;
+    /// The queues that have jobs.
+    async fn queues(&self) -> Result<Vec<QueueName>>;
+
+    async fn set_paused(&self, queue: QueueName, paused: bool) -> Result<()>;
 
     /// Removes some of the jobs that are past their retention, and says if there are more.
-    async fn expire(&self, retention: Retention) -> Result<bool>;
+    async fn expire(&self, queue: QueueName, retention: Retention) -> Result<bool>;
+
+    /// Up to `limit` of the events after `cursor`, or from the oldest one on.
+    async fn events(&self, cursor: Option<u64>, limit: usize) -> Result<EventPage>;
+
+    /// As `expire`, for events.
+    async fn expire_events(&self, retention: Duration) -> Result<bool>;
+
+    /// Stores that `reader` has come to `cursor`, if that is given, and returns where it is to go on.
+    /// It is `None` while another node has the reader's turn.
+    async fn advance_reader(&self, reader: Reader, cursor: Option<u64>) -> Result<Option<u64>>;
 
     /// Removes those of `ids` that have finished and are with no worker, and says how many they were.
     async fn delete(&self, ids: Vec<Id>) -> Result<u64>;

@@ -4,7 +4,9 @@
 
 use super::{Policy, storable, supersede};
 use crate::error::{Error, Result};
-use crate::model::{Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, KeyVersion, NewJob, Staleness};
+use crate::model::{
+    Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, KeyVersion, NewJob, QueueName, Staleness,
+};
 
 /// What is stored that bears on an arriving job.
 #[derive(Clone, Copy, Default)]
@@ -121,7 +123,7 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
         return Ok(plan);
     }
     if new.limited && known.queued >= policy.max_queued {
-        return Err(backlog_full(policy.max_queued));
+        return Err(backlog_full(&new.job.queue, policy.max_queued));
     }
     let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
     let inherited = known.latest.and_then(|latest| latest.waiting_at).filter(|_| new.inherits_priority);
@@ -212,8 +214,9 @@ pub(crate) fn payload_too_large(limit: usize) -> Error {
     Error::TooLarge(format!("the payload is over the limit of {limit} bytes (max-payload-size)"))
 }
 
-pub(crate) fn backlog_full(limit: u64) -> Error {
-    Error::Overloaded(format!("the backlog is at its limit of {limit} jobs (max-queued-jobs)"))
+pub(crate) fn backlog_full(queue: &QueueName, limit: u64) -> Error {
+    let of_queue = if queue.is_default() { String::new() } else { format!(" of the queue {queue}") };
+    Error::Overloaded(format!("the backlog{of_queue} is at its limit of {limit} jobs (max-queued-jobs)"))
 }
 
 #[cfg(test)]

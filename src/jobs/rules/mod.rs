@@ -2,14 +2,17 @@
 //! storage, so one node and many decide alike. None of them changes a finished job's status.
 
 pub(crate) mod arrival;
+pub(crate) mod rate;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use self::rate::Rate;
 use super::processor::{ProcessError, ProcessErrorKind};
 use crate::error::{Error, excerpt};
-use crate::model::{Digest, Id, Job, JobState, milliseconds};
+use crate::model::{Digest, Id, Job, JobState, QueueName, milliseconds};
 
 const MAX_ERROR_BYTES: usize = 4096;
 const FIRST_RETRY_MS: u64 = 200;
@@ -22,19 +25,31 @@ pub(crate) struct Policy {
     pub max_crashes: u32,
     pub max_unavailable: u32,
     pub max_queued: u64,
+    pub rate: Option<Rate>,
 }
 
 impl Policy {
     pub const DEFAULT: Self =
-        Self { max_attempts: 8, max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000 };
+        Self { max_attempts: 8, max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000, rate: None };
 
-    /// That of a storage with no scheduler.
+    /// That of a queue which this node does not know, and of a storage with no scheduler.
     pub const UNLIMITED: Self = Self {
         max_attempts: u32::MAX,
         max_crashes: u32::MAX,
         max_unavailable: u32::MAX,
         max_queued: u64::MAX,
+        rate: None,
     };
+}
+
+/// The policy of each queue that a scheduler knows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policies(pub BTreeMap<QueueName, Policy>);
+
+impl Policies {
+    pub fn of(&self, queue: &QueueName) -> Policy {
+        self.0.get(queue).copied().unwrap_or(Policy::UNLIMITED)
+    }
 }
 
 /// How long finished jobs are kept.
@@ -114,8 +129,8 @@ pub(crate) fn purge(job: Job, now: u64) -> Job {
     Job { error: None, fingerprint: None, purged: true, ..job }
 }
 
-/// Whether a job has been caught in so many deaths of the process that it must now run with no other
-/// job beside it. A further death is then its own fault.
+/// Whether a job has been caught in so many deaths of the process that it must now run alone: beside
+/// no other job of its queue, and no such job of another queue. A further death is then its own fault.
 pub(crate) fn runs_alone(job: &Job, policy: &Policy) -> bool {
     job.losses >= policy.max_crashes.saturating_sub(1).clamp(1, 2)
 }
@@ -213,7 +228,8 @@ mod tests {
 
     use super::*;
 
-    const POLICY: Policy = Policy { max_attempts: 5, max_crashes: 3, max_unavailable: 4, max_queued: 9 };
+    const POLICY: Policy =
+        Policy { max_attempts: 5, max_crashes: 3, max_unavailable: 4, max_queued: 9, rate: None };
 
     fn attempt(job: Job, verdict: &Verdict, policy: &Policy) -> Job {
         settle(start(job, 1), verdict, None, policy, 2)

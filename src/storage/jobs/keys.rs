@@ -1,7 +1,7 @@
 //! Builds the keys of the jobs database.
 
 use crate::error::Result;
-use crate::model::{Digest, Id, Job, JobState};
+use crate::model::{Digest, Id, Job, JobState, QueueName};
 use crate::storage::record::damaged;
 
 pub(super) fn index_keys(job: &Job) -> Vec<Vec<u8>> {
@@ -13,19 +13,28 @@ pub(super) fn index_keys(job: &Job) -> Vec<Vec<u8>> {
         (false, None) => [&b"q"[..], &priority, &job.rank.to_be_bytes()].concat(),
     };
     let labels = job.labels.iter().map(|(name, value)| label_prefix(name, value));
-    let prefixes = [vec![b's', job.status as u8], by_time]
+    let prefixes = [in_queue(&job.queue, &[b's', job.status as u8]), in_queue(&job.queue, &by_time)]
         .into_iter()
         .chain(labels)
         .chain(job.key.as_deref().map(key_prefix));
     prefixes.map(|prefix| [&prefix[..], job.id.as_bytes()].concat()).collect()
 }
 
+/// `prefix` among the indexes of one queue.
+pub(super) fn in_queue(queue: &QueueName, prefix: &[u8]) -> Vec<u8> {
+    if queue.is_default() {
+        prefix.to_vec()
+    } else {
+        [b"Q", queue.as_str().as_bytes(), b"\0", prefix].concat()
+    }
+}
+
 pub(super) fn key(table: u8, id: Id) -> Vec<u8> {
     [&[table][..], id.as_bytes()].concat()
 }
 
-pub(super) fn hashed(table: u8, name: &str) -> Vec<u8> {
-    [&[table][..], &Digest::of(name).0].concat()
+pub(super) fn hashed(table: u8, digest: Digest) -> Vec<u8> {
+    [&[table][..], &digest.0].concat()
 }
 
 /// A short hash will do, because each job that it leads to is checked against the filter.

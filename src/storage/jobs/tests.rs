@@ -15,8 +15,8 @@ fn a_removed_job_leaves_nothing_behind() {
         Job { id: Id::now_v7(), key: Some(noise()), idempotency_key: Some("i".into()), ..Job::default() };
     job.labels.insert("a".into(), "b".into());
     store.insert(&JobRecord { job: job.clone(), payload: noise().into(), result: None }, false).unwrap();
-    store.set_idempotent("i", job.id).unwrap();
-    store.set_key_state(job.key.as_ref().unwrap(), &KeyState::of(&job)).unwrap();
+    store.set_idempotent(Digest::of("i"), job.id).unwrap();
+    store.set_key_state(job.key_digest().unwrap(), &KeyState::of(&job)).unwrap();
     let (done, result) = (Job { status: JobState::Succeeded, ..job.clone() }, noise());
     store.update(&job, &done, Some(result.as_bytes())).and_then(|()| store.boundary()).unwrap();
     assert_eq!(
@@ -45,8 +45,12 @@ fn the_jobs_of_format_1_gain_the_new_indexes() {
     store.journal.set(entry(key_prefix("k")), None);
     store.journal.set(entry(end_prefix(b"f", &job)), None);
     store.journal.add(entry(end_prefix(b"x", &job)));
+    store.totals.is_format_2 = false;
     store.flush().unwrap();
     let store = JobStore::open(store.kv).unwrap();
     assert_eq!(store.newest(&Index::Key("k"), None, 9), Ok(vec![job.id]));
-    assert_eq!((store.failed(9), store.finished(9)), (Ok(vec![(job.id, 0)]), Ok(Vec::new())));
+    assert_eq!(
+        (store.failed(&job.queue, 9), store.finished(&job.queue, 9)),
+        (Ok(vec![(job.id, 0)]), Ok(Vec::new()))
+    );
 }

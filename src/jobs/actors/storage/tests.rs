@@ -3,8 +3,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::*;
+use crate::jobs::actors::storage_messages::{Claim, CountJobs, GetJob, GetStatus, Settle, Submit};
 use crate::jobs::backend::Demand;
-use crate::model::NewJob;
+use crate::jobs::rules::Verdict;
+use crate::model::{Id, NewJob, QueueName, Status};
 use crate::runtime::start_ordered;
 use crate::storage::Faulty;
 
@@ -42,7 +44,11 @@ async fn nobody_sees_a_final_status_whose_sync_fails() {
     let (storage, mut begun, end) = gated();
     end.send(Ok(())).and_then(|()| end.send(Ok(()))).unwrap();
     let id = storage.send(submit()).await.unwrap().unwrap().id;
-    let claims = storage.send(Claim(Demand { at_once: 1, ..Demand::default() })).await.unwrap().unwrap();
+    let claims = storage
+        .send(Claim(QueueName::default(), Demand { at_once: 1, ..Demand::default() }))
+        .await
+        .unwrap()
+        .unwrap();
     claims.jobs[0].ticket.start(Clock::default().now());
     assert_eq!(storage.send(GetStatus(id)).await.unwrap(), Ok(Some(Status::Running)));
     storage.do_send(Settle(id, Verdict::Failed("bad".into())));
@@ -61,5 +67,5 @@ async fn nobody_sees_a_final_status_whose_sync_fails() {
 async fn a_write_is_made_although_its_sender_has_left() {
     let storage = StorageActor::in_memory(Clock::default()).start();
     storage.do_send(Unskippable(submit(), tokio::sync::oneshot::channel().0));
-    assert_eq!(storage.send(CountJobs).await.unwrap().unwrap().queued, 1);
+    assert_eq!(storage.send(CountJobs(QueueName::default())).await.unwrap().unwrap().queued, 1);
 }

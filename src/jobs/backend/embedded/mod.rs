@@ -2,6 +2,8 @@
 //!
 //! Each call is one message to the node's `StorageActor`.
 
+mod claims;
+mod ends;
 pub(crate) mod node_jobs;
 mod purge;
 mod queries;
@@ -11,6 +13,7 @@ mod sled_jobs;
 pub(crate) mod write_through;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Addr, Handler, Message};
 use async_trait::async_trait;
@@ -18,17 +21,19 @@ pub use sled_jobs::{SledJobs, SledJobsBuilder};
 use tokio::sync::oneshot;
 
 use self::node_jobs::NodeJobs;
+use super::event_log::{EventPage, Reader};
 use super::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::error::{Error, Result};
 use crate::jobs::actors::storage::StorageActor;
 use crate::jobs::actors::storage_messages::{
-    Attach, Cancel, CheckSpace, Claim, CountJobs, Delete, Expire, GetJob, GetLatest, GetRecord, GetStatus,
-    ListJobs, Purge, Put, SetPaused, Settle, Submit, TimeOut, Unskippable,
+    AdvanceReader, Attach, Cancel, CheckSpace, Claim, CountJobs, Delete, Expire, ExpireEvents, GetJob,
+    GetLatest, GetRecord, GetStatus, ListEvents, ListJobs, ListQueues, Purge, Put, SetPaused, Settle, Submit,
+    TimeOut, Unskippable,
 };
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Retention, Verdict};
+use crate::jobs::rules::{Policies, Retention, Verdict};
 use crate::jobs::storage::Storage;
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
+use crate::model::{Accepted, Digest, Filter, Id, Job, JobRecord, NewJob, QueueName, Status};
 use crate::runtime::{Runtime, start_ordered};
 
 pub(crate) struct EmbeddedBackend {
@@ -94,16 +99,16 @@ where
 
 #[async_trait]
 impl Backend for EmbeddedBackend {
-    async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()> {
-        send(&self.actor, Attach { policy, events }).await
+    async fn attach(&self, policies: Policies, events: Arc<Events>) -> Result<()> {
+        send(&self.actor, Attach { policies, events }).await
     }
 
     fn submit(&self, new: NewJob) -> Pending<Accepted> {
         send(&self.actor, Submit { new, prepared: true })
     }
 
-    fn claim(&self, demand: Demand) -> Pending<Claims> {
-        send(&self.actor, Claim(demand))
+    fn claim(&self, queue: QueueName, demand: Demand) -> Pending<Claims> {
+        send(&self.actor, Claim(queue, demand))
     }
 
     fn settle(&self, id: Id, verdict: Verdict) -> Pending<()> {
@@ -135,7 +140,7 @@ impl Backend for EmbeddedBackend {
         ask(&self.actor, GetRecord(id)).await
     }
 
-    async fn latest(&self, key: String) -> Result<Option<Job>> {
+    async fn latest(&self, key: Digest) -> Result<Option<Job>> {
         ask(&self.actor, GetLatest(key)).await
     }
 
@@ -143,16 +148,32 @@ impl Backend for EmbeddedBackend {
         ask(&self.actor, ListJobs { filter, before, limit }).await
     }
 
-    async fn stats(&self) -> Result<Stats> {
-        ask(&self.actor, CountJobs).await
+    async fn stats(&self, queue: QueueName) -> Result<Stats> {
+        ask(&self.actor, CountJobs(queue)).await
     }
 
-    async fn set_paused(&self, paused: bool) -> Result<()> {
-        send(&self.actor, SetPaused(paused)).await
+    async fn queues(&self) -> Result<Vec<QueueName>> {
+        ask(&self.actor, ListQueues).await
     }
 
-    async fn expire(&self, retention: Retention) -> Result<bool> {
-        send(&self.actor, Expire(retention)).await
+    async fn set_paused(&self, queue: QueueName, paused: bool) -> Result<()> {
+        send(&self.actor, SetPaused(queue, paused)).await
+    }
+
+    async fn expire(&self, queue: QueueName, retention: Retention) -> Result<bool> {
+        send(&self.actor, Expire(queue, retention)).await
+    }
+
+    async fn events(&self, cursor: Option<u64>, limit: usize) -> Result<EventPage> {
+        ask(&self.actor, ListEvents { cursor, limit }).await
+    }
+
+    async fn expire_events(&self, retention: Duration) -> Result<bool> {
+        send(&self.actor, ExpireEvents(retention)).await
+    }
+
+    async fn advance_reader(&self, reader: Reader, cursor: Option<u64>) -> Result<Option<u64>> {
+        send(&self.actor, AdvanceReader { name: reader.name, cursor }).await.map(Some)
     }
 
     async fn delete(&self, ids: Vec<Id>) -> Result<u64> {

@@ -1,22 +1,14 @@
 //! A node's jobs, and the operations that change them. The rules decide, and this carries that out.
 
-use std::collections::HashSet;
-use std::time::Duration;
+use std::collections::{BTreeSet, HashSet};
 
 use super::reservations::{Reservation, Reservations};
 use crate::error::Result;
-use crate::jobs::backend::{ClaimedJob, Claims, Demand, PROBE_WINDOW, Ticket};
 use crate::jobs::clock::Clock;
 use crate::jobs::rules::arrival::{self, Addition, Known, Latest, Occupant, Plan, Twin};
-use crate::jobs::rules::{self, Policy, Verdict};
-use crate::model::{Accepted, Id, Job, JobRecord, JobState, KeyState, NewJob};
+use crate::jobs::rules::{self, Policies, Verdict};
+use crate::model::{Accepted, Digest, Id, Job, JobRecord, JobState, KeyState, NewJob, QueueName};
 use crate::storage::JobStore;
-
-/// How many jobs one operation may promote, so that it does not hold up the others.
-const STEP: usize = 256;
-/// The bound on the payloads of the jobs that are reserved ahead of a free worker.
-const SPARE_BYTES: usize = 4 << 20;
-const LONGEST_SLEEP_MS: u64 = 86_400_000;
 
 /// What has happened since the last sync.
 #[derive(Default)]
@@ -26,6 +18,8 @@ pub(crate) struct Unsynced {
     pub submitted: Vec<Submission>,
     pub finished: Vec<Id>,
     pub failed: Vec<Job>,
+    /// The jobs whose ends have been logged, with the cursors of their events.
+    pub events: Vec<(Id, u64)>,
     /// Jobs that were ended while a worker had them.
     pub interrupted: Vec<Id>,
 }
@@ -47,13 +41,8 @@ impl Unsynced {
         self.submitted.extend(other.submitted);
         self.finished.extend(other.finished);
         self.failed.extend(other.failed);
+        self.events.extend(other.events);
         self.interrupted.extend(other.interrupted);
-    }
-
-    /// For a job whose final status is taken back before it was stored, and so must not be announced.
-    pub(super) fn forget_end_of(&mut self, id: Id) {
-        self.finished.retain(|finished| *finished != id);
-        self.failed.retain(|job| job.id != id);
     }
 
     pub(super) fn touch(&mut self, id: Id) {
@@ -65,11 +54,11 @@ impl Unsynced {
 pub(crate) struct NodeJobs {
     pub store: JobStore,
     pub unsynced: Unsynced,
-    /// Whether a claim may find more than the last one did.
-    pub may_have_more: bool,
+    /// The queues in which a claim may find more than the last one did.
+    pub may_have_more: BTreeSet<QueueName>,
     pub(super) reserved: Reservations,
     pub(super) clock: Clock,
-    policy: Policy,
+    pub(super) policies: Policies,
 }
 
 impl NodeJobs {
@@ -77,16 +66,16 @@ impl NodeJobs {
         Self {
             store,
             unsynced: Unsynced::default(),
-            may_have_more: false,
+            may_have_more: BTreeSet::new(),
             reserved: Reservations::new(),
             clock,
-            policy: Policy::UNLIMITED,
+            policies: Policies::default(),
         }
     }
 
     /// Counts a crash against each job that the last run had reserved.
-    pub fn recover(&mut self, policy: Policy) -> Result<()> {
-        self.policy = policy;
+    pub fn recover(&mut self, policies: Policies) -> Result<()> {
+        self.policies = policies;
         let mut suspects = self.store.reserved()?;
         while let Some(id) = suspects.pop() {
             if let Some(job) = self.store.job(id)? {
@@ -105,8 +94,8 @@ impl NodeJobs {
         };
         let earlier_retry = repeated.as_ref().and_then(|job| job.retried_as);
         let known = Known { earlier_retry, ..self.known(&new.job, &new.payload)? };
-        let key_name = new.job.key.clone();
-        let plan = arrival::submit(new, &known, &self.policy)?;
+        let (key, policy) = (new.job.key_digest(), self.policies.of(&new.job.queue));
+        let plan = arrival::submit(new, &known, &policy)?;
         if plan.addition.is_some() {
             self.store.check_space()?;
             let before = match known.key {
@@ -118,7 +107,7 @@ impl NodeJobs {
                 self.link_retry(&job, Some(plan.answer.id))?;
             }
         }
-        self.carry_out(plan, key_name.as_deref(), None)
+        self.carry_out(plan, key, None)
     }
 
     /// The job's end is not announced again.
@@ -149,22 +138,30 @@ impl NodeJobs {
             None => Occupant::None,
         };
         let known = self.known(&record.job, &record.payload)?;
-        let key_name = record.job.key.clone();
-        self.carry_out(arrival::put(record, occupant, replace, known)?, key_name.as_deref(), old.as_ref())
+        let (key, had_ended) = (record.job.key_digest(), record.job.status.is_finished());
+        let plan = arrival::put(record, occupant, replace, known)?;
+        // A waiting job from a backup ends as it arrives, if its key has moved on.
+        if let Some(Addition { record, .. }) = &plan.addition
+            && record.job.status.is_finished()
+            && !had_ended
+        {
+            self.log_end(&record.job)?;
+        }
+        self.carry_out(plan, key, old.as_ref())
     }
 
     fn known(&self, job: &Job, payload: &[u8]) -> Result<Known> {
         let mut twin = None;
-        if let Some(name) = &job.idempotency_key
-            && let Some(id) = self.store.idempotent(name)?
+        if let Some(key) = job.idempotency_digest()
+            && let Some(id) = self.store.idempotent(key)?
             && let Some(record) = self.store.record(id)?
         {
             twin = Some(Twin { id, has_same_payload: record.payload == payload });
         }
         // The stored count includes the running jobs. The exact one costs more, and matters only at the limit.
-        let mut queued = self.store.totals.counts[JobState::Queued as usize];
-        if queued >= self.policy.max_queued {
-            queued = self.counts()[JobState::Queued as usize];
+        let mut queued = self.store.totals.of(&job.queue).counts[JobState::Queued as usize];
+        if queued >= self.policies.of(&job.queue).max_queued {
+            queued = self.counts(&job.queue)[JobState::Queued as usize];
         }
         let next_rank = self.store.totals.last_rank.saturating_add(1);
         let key = self.key_state(job)?;
@@ -176,12 +173,12 @@ impl NodeJobs {
     }
 
     /// `occupant` is the job that is stored under the same id, if there is one.
-    fn carry_out(&mut self, plan: Plan, key_name: Option<&str>, occupant: Option<&Job>) -> Result<Accepted> {
+    fn carry_out(&mut self, plan: Plan, key: Option<Digest>, occupant: Option<&Job>) -> Result<Accepted> {
         if let Some(addition) = plan.addition {
             self.add(addition, occupant)?;
         }
-        if let Some((name, state)) = key_name.zip(plan.key_state) {
-            self.store.set_key_state(name, &state)?;
+        if let Some((key, state)) = key.zip(plan.key_state) {
+            self.store.set_key_state(key, &state)?;
             self.unsynced.count += 1;
         }
         Ok(plan.answer)
@@ -196,8 +193,8 @@ impl NodeJobs {
         self.store.insert(&record, occupant.is_some())?;
         self.store.totals.last_rank = self.store.totals.last_rank.max(job.rank);
         self.unsynced.touch(job.id);
-        if let Some(name) = job.idempotency_key.as_ref().filter(|_| takes_idempotency_key) {
-            self.store.set_idempotent(name, job.id)?;
+        if let Some(key) = job.idempotency_digest().filter(|_| takes_idempotency_key) {
+            self.store.set_idempotent(key, job.id)?;
         }
         if let Some(id) = supersedes
             && self.prevent_start(id)
@@ -207,92 +204,6 @@ impl NodeJobs {
         }
         self.make_way_for(job);
         Ok(())
-    }
-
-    pub fn claim(&mut self, demand: Demand) -> Result<Claims> {
-        let mut claims = Claims { jobs: Vec::new(), next_due: self.promote()? };
-        if self.store.totals.paused || self.reserved.iter().any(|reserved| reserved.alone) {
-            return Ok(claims);
-        }
-        let waiting = self.reserved.iter().filter(|reserved| !reserved.has_started());
-        let mut waiting_bytes: usize = waiting.map(|reserved| reserved.payload_bytes).sum();
-        for id in self.candidates(demand)? {
-            if self.reserved.contains(id) {
-                continue;
-            }
-            let starts_at_once = claims.jobs.len() < demand.at_once;
-            if claims.jobs.len() == demand.at_once + demand.ahead
-                || (!starts_at_once && waiting_bytes > SPARE_BYTES)
-            {
-                break;
-            }
-            let Some(record) = self.store.record(id)? else { continue };
-            if self.reserved.holds_key_of(&record.job) {
-                continue;
-            }
-            // A crash counts against every reserved job. One that has been caught in a crash before is
-            // therefore never reserved ahead, where it could be blamed without having run.
-            if record.job.losses > 0 && !starts_at_once {
-                break;
-            }
-            let alone = rules::runs_alone(&record.job, &self.policy);
-            if alone && self.reserved.len() > 0 {
-                break;
-            }
-            waiting_bytes += record.payload.len();
-            claims.jobs.push(self.reserve(record, alone));
-            if alone {
-                break;
-            }
-        }
-        Ok(claims)
-    }
-
-    fn reserve(&mut self, JobRecord { job, payload, .. }: JobRecord, alone: bool) -> ClaimedJob {
-        let claimed = ClaimedJob {
-            id: job.id,
-            attempt: job.attempts.saturating_add(1),
-            setbacks: job.setbacks(),
-            timeout: job.timeout_ms.map(Duration::from_millis),
-            ticket: Ticket::default(),
-            payload,
-        };
-        self.unsynced.touch(job.id);
-        let ticket = claimed.ticket.clone();
-        self.reserved.insert(Reservation { ticket, job, payload_bytes: claimed.payload.len(), alone });
-        claimed
-    }
-
-    /// The jobs to consider for a claim, in order.
-    fn candidates(&self, demand: Demand) -> Result<Vec<Id>> {
-        let blocked = self.reserved.blocked_entries();
-        let Some(most_setbacks) = demand.most_setbacks else {
-            return self.store.ready(demand.at_once + demand.ahead + blocked);
-        };
-        let mut jobs = Vec::new();
-        for id in self.store.ready(PROBE_WINDOW + blocked)? {
-            jobs.extend(self.store.job(id)?.filter(|job| job.setbacks() <= most_setbacks));
-        }
-        jobs.sort_by_key(Job::setbacks);
-        Ok(jobs.iter().map(|job| job.id).collect())
-    }
-
-    /// Lets the delayed jobs whose time has come start, and returns how long it is until the next.
-    fn promote(&mut self) -> Result<Option<Duration>> {
-        let now = self.clock.now();
-        if self.next_due()?.is_some_and(|due| due <= now) {
-            for (id, _) in self.store.delayed(STEP)?.into_iter().take_while(|(_, due)| *due <= now) {
-                if let Some(job) = self.store.job(id)? {
-                    self.update(&job, Job { run_at: None, ..job.clone() }, None)?;
-                    self.store.boundary()?;
-                }
-            }
-        }
-        Ok(self.next_due()?.map(|due| Duration::from_millis(due.saturating_sub(now).min(LONGEST_SLEEP_MS))))
-    }
-
-    fn next_due(&self) -> Result<Option<u64>> {
-        Ok(self.store.delayed(1)?.first().map(|(_, due)| *due))
     }
 
     /// Ends a reservation, with how its attempt ended.
@@ -314,7 +225,8 @@ impl NodeJobs {
     /// `seen` is the `stored` job as callers see it, which may be running.
     fn apply_verdict(&mut self, stored: &Job, seen: Job, verdict: &Verdict) -> Result<()> {
         let latest = self.key_state(stored)?.map(|key| key.latest);
-        let mut job = rules::settle(seen, verdict, latest, &self.policy, self.clock.now());
+        let mut job =
+            rules::settle(seen, verdict, latest, &self.policies.of(&stored.queue), self.clock.now());
         if job.setbacks() > stored.setbacks() {
             // It goes to the back, so that a job that never gets through blocks no other.
             self.store.totals.last_rank = self.store.totals.last_rank.saturating_add(1);
@@ -323,15 +235,15 @@ impl NodeJobs {
         self.update(stored, job, verdict.result().map(|result| &result[..]))
     }
 
-    pub fn set_paused(&mut self, paused: bool) -> Result<()> {
-        self.store.totals.paused = paused;
+    pub fn set_paused(&mut self, queue: &QueueName, paused: bool) -> Result<()> {
+        self.store.totals.of_mut(queue).paused = paused;
         self.unsynced.count += 1;
         if paused {
-            for id in self.reserved.ids() {
+            for id in self.reserved.of(queue).map(|reserved| reserved.job.id).collect::<Vec<_>>() {
                 self.prevent_start(id);
             }
         }
-        self.may_have_more = true;
+        self.may_have_more.insert(queue.clone());
         Ok(())
     }
 
@@ -359,6 +271,7 @@ impl NodeJobs {
         self.unsynced.touch(new.id);
         if new.status.is_finished() {
             self.unsynced.finished.push(new.id);
+            self.log_end(&new)?;
         }
         if new.status == JobState::Failed {
             self.unsynced.failed.push(new.clone());
@@ -368,14 +281,20 @@ impl NodeJobs {
         Ok(())
     }
 
-    /// If `job` is waiting, the reserved jobs of a lower priority go back behind it.
+    fn log_end(&mut self, job: &Job) -> Result<()> {
+        let cursor = self.store.add_event(job)?;
+        self.unsynced.events.push((job.id, cursor));
+        Ok(())
+    }
+
+    /// If `job` is waiting, its queue's reserved jobs of a lower priority go back behind it.
     fn make_way_for(&mut self, job: &Job) {
         if job.status != JobState::Queued {
             return;
         }
-        self.may_have_more = true;
+        self.may_have_more.insert(job.queue.clone());
         if job.run_at.is_none() {
-            for id in self.reserved.below(job.priority) {
+            for id in self.reserved.outranked_by(job) {
                 self.prevent_start(id);
             }
         }
@@ -394,13 +313,17 @@ impl NodeJobs {
     fn unreserve(&mut self, id: Id) -> Option<Reservation> {
         let reservation = self.reserved.remove(id)?;
         self.unsynced.touch(id);
-        self.may_have_more = true;
+        self.may_have_more.insert(reservation.job.queue.clone());
+        if reservation.alone {
+            // Another queue's job may have waited for its own turn to run alone.
+            self.may_have_more.extend(self.policies.0.keys().cloned());
+        }
         Some(reservation)
     }
 
     pub(super) fn key_state(&self, job: &Job) -> Result<Option<KeyState>> {
-        match &job.key {
-            Some(name) => self.store.key_state(name),
+        match job.key_digest() {
+            Some(key) => self.store.key_state(key),
             None => Ok(None),
         }
     }

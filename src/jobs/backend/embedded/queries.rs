@@ -6,7 +6,7 @@ use super::node_jobs::NodeJobs;
 use super::reservations::Reservation;
 use crate::error::Result;
 use crate::jobs::backend::{Page, Stats};
-use crate::model::{Filter, Id, Job, JobRecord, JobState, Status};
+use crate::model::{Digest, Filter, Id, Job, JobRecord, JobState, QueueName, Status};
 use crate::storage::Index;
 
 /// How many jobs one step of a list looks at, at the least, if it has to test each of them.
@@ -15,6 +15,7 @@ const SCAN: usize = 256;
 /// The criteria of a filter that an index can serve.
 #[derive(Default)]
 struct Indexed<'a> {
+    queue: Option<&'a str>,
     status: Option<&'a str>,
     label: Option<(&'a str, &'a str)>,
     key: Option<&'a str>,
@@ -26,6 +27,8 @@ impl<'a> Indexed<'a> {
         for (criterion, _) in filter.criteria().filter(|(criterion, _)| criterion.operator() == "=") {
             if criterion.key() == "status" {
                 indexed.status.get_or_insert(criterion.value());
+            } else if criterion.key() == "queue" {
+                indexed.queue.get_or_insert(criterion.value());
             } else if criterion.key() == "key" {
                 indexed.key.get_or_insert(criterion.value());
             } else if let Some(name) = criterion.key().strip_prefix("label.") {
@@ -51,7 +54,7 @@ impl NodeJobs {
         Ok(self.store.record(id)?.map(|record| JobRecord { job: self.view(record.job), ..record }))
     }
 
-    pub fn latest(&self, key: &str) -> Result<Option<Job>> {
+    pub fn latest(&self, key: Digest) -> Result<Option<Job>> {
         match self.store.key_state(key)? {
             Some(state) => self.job(state.latest),
             None => Ok(None),
@@ -60,7 +63,8 @@ impl NodeJobs {
 
     pub fn list(&self, filter: &Filter<Job>, before: Option<Id>, limit: usize) -> Result<Page> {
         let indexed = Indexed::of(filter);
-        let index_is_enough = filter.criteria().count() == usize::from(indexed.status.is_some());
+        let index_is_enough =
+            filter.criteria().count() == indexed.status.iter().chain(&indexed.queue).count();
         let scan = if index_is_enough { limit } else { limit.max(SCAN) };
         // One more is fetched, to tell whether there is a next page.
         let ids = self.newest(&indexed, before, scan + 1)?;
@@ -81,44 +85,60 @@ impl NodeJobs {
         if let Some(key) = indexed.key {
             return self.store.newest(&Index::Key(key), before, count);
         }
+        let is_wanted = |queue: &&QueueName| indexed.queue.is_none_or(|wanted| queue.as_str() == wanted);
+        let queues = self.store.totals.queues.keys().filter(is_wanted);
+        let mut ids = Vec::new();
         match (status, indexed.label) {
             (Some(JobState::Running), _) => {
-                let mut ids: Vec<Id> =
-                    self.running().filter(|id| before.is_none_or(|before| *id < before)).collect();
-                ids.sort_unstable_by(|a, b| b.cmp(a));
-                ids.truncate(count);
-                Ok(ids)
+                ids.extend(queues.flat_map(|queue| self.running(queue)));
+                ids.retain(|id| before.is_none_or(|before| *id < before));
             }
-            (_, Some((name, value))) => self.store.newest(&Index::Label(name, value), before, count),
-            (Some(status), None) => self.store.newest(&Index::Status(status), before, count),
-            (None, None) => self.store.newest(&Index::All, before, count),
+            (_, Some((name, value))) => return self.store.newest(&Index::Label(name, value), before, count),
+            (status, None) => {
+                let statuses = status.as_ref().map_or(&JobState::ALL[..], std::slice::from_ref);
+                for queue in queues {
+                    for status in statuses {
+                        ids.extend(self.store.newest(&Index::Status(queue, *status), before, count)?);
+                    }
+                }
+            }
         }
+        ids.sort_unstable_by(|a, b| b.cmp(a));
+        ids.truncate(count);
+        Ok(ids)
     }
 
-    fn running(&self) -> impl Iterator<Item = Id> {
+    fn running<'a>(&'a self, queue: &'a QueueName) -> impl Iterator<Item = Id> + 'a {
         let is_running =
             |reserved: &&Reservation| reserved.has_started() && !reserved.job.status.is_finished();
-        self.reserved.iter().filter(is_running).map(|reserved| reserved.job.id)
+        self.reserved.of(queue).filter(is_running).map(|reserved| reserved.job.id)
     }
 
     /// By status as callers see it. The store counts a running job as queued.
-    pub(super) fn counts(&self) -> [u64; JobState::ALL.len()] {
-        let running = self.running().count() as u64;
-        let mut counts = self.store.totals.counts;
+    pub(super) fn counts(&self, queue: &QueueName) -> [u64; JobState::ALL.len()] {
+        let running = self.running(queue).count() as u64;
+        let mut counts = self.store.totals.of(queue).counts;
         counts[JobState::Queued as usize] -= running;
         counts[JobState::Running as usize] = running;
         counts
     }
 
-    pub fn stats(&self) -> Result<Stats> {
-        let mut stats = Stats {
-            paused: self.store.totals.paused,
-            ..Stats::of(self.counts(), self.store.totals.retried_failures)
-        };
+    /// The queues that have jobs.
+    pub fn queues(&self) -> Vec<QueueName> {
+        let queues = self.store.totals.queues.iter();
+        queues
+            .filter(|(_, totals)| totals.counts.iter().any(|count| *count > 0))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    pub fn stats(&self, queue: &QueueName) -> Result<Stats> {
+        let totals = self.store.totals.of(queue);
+        let mut stats =
+            Stats { paused: totals.paused, ..Stats::of(self.counts(queue), totals.retried_failures) };
         let has_started = |id: Id| self.reserved.get(id).is_some_and(Reservation::has_started);
-        let oldest =
-            self.store.oldest_queued(self.reserved.len() + 1)?.into_iter().find(|id| !has_started(*id));
-        if let Some(id) = oldest
+        let oldest = self.store.oldest_queued(queue, self.reserved.of(queue).count() + 1)?;
+        if let Some(id) = oldest.into_iter().find(|id| !has_started(*id))
             && let Some(job) = self.store.job(id)?
         {
             stats.oldest_queued =

@@ -3,19 +3,20 @@
 use super::node_jobs::NodeJobs;
 use crate::error::Result;
 use crate::jobs::rules::Retention;
-use crate::model::{Id, milliseconds};
+use crate::model::{Id, QueueName, milliseconds};
 
 /// How many jobs of each kind one expiry removes, so that it does not hold up the other operations.
 const STEP: usize = 256;
 
 impl NodeJobs {
     /// Removes some of the jobs that are past their retention, and says if there may be more.
-    pub fn expire(&mut self, retention: Retention) -> Result<bool> {
-        let mut expired = Vec::new();
-        for (oldest, kept) in
-            [(self.store.finished(STEP)?, retention.others), (self.store.failed(STEP)?, retention.failed)]
-        {
-            let cutoff = self.clock.now().saturating_sub(milliseconds(kept));
+    pub fn expire(&mut self, queue: &QueueName, retention: Retention) -> Result<bool> {
+        let (mut expired, unread) = (Vec::new(), self.earliest_unread_end()?.unwrap_or(u64::MAX));
+        for (oldest, kept) in [
+            (self.store.finished(queue, STEP)?, retention.others),
+            (self.store.failed(queue, STEP)?, retention.failed),
+        ] {
+            let cutoff = self.clock.now().saturating_sub(milliseconds(kept)).min(unread);
             expired.extend(oldest.into_iter().take_while(|(_, time)| *time < cutoff).map(|(id, _)| id));
         }
         Ok(self.delete(&expired)? > STEP as u64 / 2)

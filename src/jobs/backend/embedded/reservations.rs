@@ -8,14 +8,14 @@ use std::collections::{HashMap, HashSet};
 
 use crate::jobs::backend::Ticket;
 use crate::jobs::rules;
-use crate::model::{Id, Job};
+use crate::model::{Digest, Id, Job, QueueName};
 
 pub(super) struct Reservation {
     pub ticket: Ticket,
     /// As it is stored.
     pub job: Job,
     pub payload_bytes: usize,
-    /// Whether no other job may run beside it.
+    /// Whether no other job of its queue may run beside it.
     pub alone: bool,
 }
 
@@ -36,7 +36,7 @@ impl Reservation {
 pub(super) struct Reservations {
     by_id: HashMap<Id, Reservation>,
     /// The keys of the reserved jobs. No other job of such a key may be reserved.
-    keys: HashSet<String>,
+    keys: HashSet<Digest>,
     /// No reserved job has a lower priority than this.
     lowest_priority: i32,
     /// Whether the stored list of ids is out of date.
@@ -48,12 +48,12 @@ impl Reservations {
         Self { by_id: HashMap::new(), keys: HashSet::new(), lowest_priority: i32::MAX, changed: false }
     }
 
-    pub fn len(&self) -> usize {
-        self.by_id.len()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Reservation> {
         self.by_id.values()
+    }
+
+    pub fn of<'a>(&'a self, queue: &'a QueueName) -> impl Iterator<Item = &'a Reservation> {
+        self.iter().filter(move |reserved| reserved.job.queue == *queue)
     }
 
     pub fn get(&self, id: Id) -> Option<&Reservation> {
@@ -65,25 +65,28 @@ impl Reservations {
     }
 
     pub fn holds_key_of(&self, job: &Job) -> bool {
-        job.key.as_ref().is_some_and(|key| self.keys.contains(key))
+        job.key_digest().is_some_and(|key| self.keys.contains(&key))
     }
 
     /// How many waiting jobs a claim may have to pass by: each reserved one, and the next job of its key.
-    pub fn blocked_entries(&self) -> usize {
-        self.by_id.len() + self.keys.len()
+    /// While a job runs alone, the jobs that wait to do so are passed by too.
+    pub fn entries_to_pass_by(&self, queue: &QueueName) -> usize {
+        const SUSPECTS: usize = 256;
+        let own: usize = self.of(queue).map(|reserved| 1 + usize::from(reserved.job.key.is_some())).sum();
+        if self.iter().any(|reserved| reserved.alone) { own + SUSPECTS } else { own }
     }
 
     pub fn insert(&mut self, reservation: Reservation) {
         self.lowest_priority = self.lowest_priority.min(reservation.job.priority);
-        self.keys.extend(reservation.job.key.clone());
+        self.keys.extend(reservation.job.key_digest());
         self.by_id.insert(reservation.job.id, reservation);
         self.changed = true;
     }
 
     pub fn remove(&mut self, id: Id) -> Option<Reservation> {
         let reservation = self.by_id.remove(&id)?;
-        if let Some(key) = &reservation.job.key {
-            self.keys.remove(key);
+        if let Some(key) = reservation.job.key_digest() {
+            self.keys.remove(&key);
         }
         self.changed = true;
         Some(reservation)
@@ -96,15 +99,15 @@ impl Reservations {
         }
     }
 
-    /// The reserved jobs of a lower priority than `priority`.
-    pub fn below(&mut self, priority: i32) -> Vec<Id> {
-        if priority <= self.lowest_priority {
+    /// The reserved jobs of `job`'s queue that have a lower priority.
+    pub fn outranked_by(&mut self, job: &Job) -> Vec<Id> {
+        if job.priority <= self.lowest_priority {
             return Vec::new();
         }
         // The bound only ever falls as jobs are added, so it is made exact here.
         self.lowest_priority = self.iter().map(|reserved| reserved.job.priority).min().unwrap_or(i32::MAX);
-        self.iter()
-            .filter(|reserved| reserved.job.priority < priority)
+        self.of(&job.queue)
+            .filter(|reserved| reserved.job.priority < job.priority)
             .map(|reserved| reserved.job.id)
             .collect()
     }

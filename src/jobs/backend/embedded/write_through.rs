@@ -55,6 +55,14 @@ impl NodeJobs {
     /// The jobs of a user's storage, in memory. Such a storage shows each reserved job as running.
     pub fn loaded(mut records: Vec<JobRecord>) -> Result<Self> {
         let mut jobs = Self::new(JobStore::in_memory(), Clock::default());
+        // The storage holds no events, so each start logs the ends again. Their cursors go by the clock,
+        // so that a cursor of an earlier run is refused and cannot pass an end by.
+        jobs.store.totals.expired_event = jobs.clock.now() * 1000;
+        jobs.store.totals.last_event = jobs.store.totals.expired_event;
+        records.sort_by_key(|record| record.job.finished_at);
+        for record in records.iter().filter(|record| record.job.status.is_finished()) {
+            jobs.store.add_event(&record.job)?;
+        }
         records.sort_by_key(|record| record.job.rank);
         jobs.store.totals.last_rank = records.last().map_or(0, |record| record.job.rank);
         let mut reserved = Vec::new();
@@ -88,10 +96,10 @@ impl NodeJobs {
         if let Some(repeated) = job.retry_of.map(|id| self.store.job(id)).transpose()?.flatten() {
             self.link_retry(&repeated, earlier_retry)?;
         }
-        if led_its_key && let Some((name, (key, replaced))) = job.key.zip(before) {
-            self.store.set_key_state(&name, &key)?;
+        if led_its_key && let Some((digest, (key, replaced))) = job.key_digest().zip(before) {
+            self.store.set_key_state(digest, &key)?;
             if let Some(cancelled) = self.store.job(key.latest)?.filter(|old| old.successor == Some(id)) {
-                self.unsynced.forget_end_of(cancelled.id);
+                self.forget_end_of(cancelled.id);
                 self.update(&cancelled, replaced, None)?;
             }
         }
@@ -105,8 +113,17 @@ impl NodeJobs {
         if failed.error == job.error {
             return Ok(false);
         }
-        self.unsynced.forget_end_of(id);
+        self.forget_end_of(id);
         self.update(&job, failed, None).map(|()| true)
+    }
+
+    /// For a job whose final status is taken back before it was stored, and so must not be announced.
+    fn forget_end_of(&mut self, id: Id) {
+        self.unsynced.finished.retain(|finished| *finished != id);
+        self.unsynced.failed.retain(|job| job.id != id);
+        for (_, cursor) in self.unsynced.events.extract_if(.., |(ended, _)| *ended == id) {
+            self.store.remove_event(cursor);
+        }
     }
 
     /// Newer jobs come first, so that a job is stored before the one that names it as its successor.

@@ -12,12 +12,13 @@ use super::intake::{self, ArrivingJob, IntakeRequest};
 use super::node::Node;
 use super::ruling::{Authority, Ruling};
 use super::work::{self, WorkRequest};
-use super::{migrations, notices, purge, queries, upkeep};
+use super::{ends, migrations, notices, purge, queries, upkeep};
 use crate::error::Result;
+use crate::jobs::backend::event_log::{EventPage, Reader};
 use crate::jobs::backend::{Backend, Claims, Demand, Page, Pending, Stats};
 use crate::jobs::events::Events;
-use crate::jobs::rules::{Policy, Retention, Verdict};
-use crate::model::{Accepted, Filter, Id, Job, JobRecord, NewJob, Status};
+use crate::jobs::rules::{Policies, Retention, Verdict};
+use crate::model::{Accepted, Digest, Filter, Id, Job, JobRecord, NewJob, QueueName, Status};
 use crate::runtime::Runtime;
 
 pub(super) struct PostgresBackend {
@@ -27,15 +28,13 @@ pub(super) struct PostgresBackend {
     node: Arc<Node>,
     /// Bounded by the scheduler's permits.
     intake: mpsc::UnboundedSender<IntakeRequest>,
-    /// Bounded by the threads, the callers who wait, and one step of reaping a tick.
-    work: mpsc::UnboundedSender<WorkRequest>,
 }
 
 impl PostgresBackend {
     pub async fn start(database: Database, lease: Duration) -> Result<Self> {
-        let node = Arc::new(Node::new(lease));
         let (intake, arrivals) = mpsc::unbounded_channel();
         let (work, requests) = mpsc::unbounded_channel();
+        let node = Arc::new(Node::new(lease, work));
         let (runtime, (database, node)) = Runtime::start("job-database", async move |_| {
             database.connector.refuse_transaction_pooling().await?;
             migrations::migrate(&database).await?;
@@ -44,7 +43,7 @@ impl PostgresBackend {
             Ok((database, node))
         })
         .await?;
-        Ok(Self { runtime, probe: database.dedicated()?, database, node, intake, work })
+        Ok(Self { runtime, probe: database.dedicated()?, database, node, intake })
     }
 
     /// Runs `work` on our own runtime, and to its end, so that no connection is left in mid-transaction.
@@ -71,7 +70,7 @@ impl PostgresBackend {
 
     fn rule(&self, id: Id, verdict: Verdict, authority: Authority) -> Pending<Option<Job>> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.work.send(WorkRequest::Rule(Ruling { id, authority, verdict, reply: Some(reply) }));
+        self.node.request(WorkRequest::Rule(Ruling { id, authority, verdict, reply: Some(reply) }));
         Box::pin(async { answer.await? })
     }
 
@@ -83,12 +82,15 @@ impl PostgresBackend {
 
 #[async_trait]
 impl Backend for PostgresBackend {
-    async fn attach(&self, policy: Policy, events: Arc<Events>) -> Result<()> {
-        self.node.attach(policy, events.clone())?;
-        let (node, work) = (self.node.clone(), self.work.clone());
+    async fn attach(&self, policies: Policies, events: Arc<Events>) -> Result<()> {
+        let names: Vec<String> = policies.0.keys().map(ToString::to_string).collect();
+        self.node.attach(policies, events.clone())?;
+        let node = self.node.clone();
         self.detached(async move |database| {
-            actix::spawn(upkeep::run(database.dedicated()?, node, events.clone(), work));
-            actix::spawn(notices::listen(database, events));
+            database.with(async |connection| queries::register(connection, &names).await).await?;
+            actix::spawn(upkeep::run(database.dedicated()?, node.clone(), events.clone()));
+            actix::spawn(upkeep::return_spares(node.clone()));
+            actix::spawn(notices::listen(database, node, events));
             Ok(())
         })
         .await
@@ -98,13 +100,9 @@ impl Backend for PostgresBackend {
         self.arrive(ArrivingJob::Submit(new))
     }
 
-    /// No spare job is claimed, because another node could be running it.
-    fn claim(&self, demand: Demand) -> Pending<Claims> {
-        if demand.at_once == 0 {
-            return Box::pin(async { Ok(Claims::default()) });
-        }
+    fn claim(&self, queue: QueueName, demand: Demand) -> Pending<Claims> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.work.send(WorkRequest::Claim(demand, reply));
+        self.node.request(WorkRequest::Claim(queue, demand, reply));
         Box::pin(async { answer.await? })
     }
 
@@ -133,7 +131,7 @@ impl Backend for PostgresBackend {
                 verdict: Verdict::Failed(error),
                 reply: None,
             };
-            let _ = self.work.send(WorkRequest::Rule(ruling));
+            self.node.request(WorkRequest::Rule(ruling));
         }
     }
 
@@ -151,8 +149,8 @@ impl Backend for PostgresBackend {
         self.query(async move |connection| queries::record(connection, id).await).await
     }
 
-    async fn latest(&self, key: String) -> Result<Option<Job>> {
-        self.query(async move |connection| queries::latest(connection, &key).await).await
+    async fn latest(&self, key: Digest) -> Result<Option<Job>> {
+        self.query(async move |connection| queries::latest(connection, key).await).await
     }
 
     async fn list(&self, filter: Arc<Filter<Job>>, before: Option<Id>, limit: usize) -> Result<Page> {
@@ -164,16 +162,37 @@ impl Backend for PostgresBackend {
         .await
     }
 
-    async fn stats(&self) -> Result<Stats> {
-        self.query(queries::stats).await
+    async fn stats(&self, queue: QueueName) -> Result<Stats> {
+        self.query(async move |connection| queries::stats(connection, &queue).await).await
     }
 
-    async fn set_paused(&self, paused: bool) -> Result<()> {
-        self.query(async move |connection| queries::set_paused(connection, paused).await).await
+    async fn queues(&self) -> Result<Vec<QueueName>> {
+        self.query(queries::queues).await
     }
 
-    async fn expire(&self, retention: Retention) -> Result<bool> {
-        self.query(async move |connection| queries::expire(connection, retention).await).await
+    async fn set_paused(&self, queue: QueueName, paused: bool) -> Result<()> {
+        let told =
+            self.query(async move |connection| queries::set_paused(connection, &queue, paused).await).await?;
+        told.make_way(&self.node);
+        Ok(())
+    }
+
+    async fn expire(&self, queue: QueueName, retention: Retention) -> Result<bool> {
+        self.query(async move |connection| queries::expire(connection, &queue, retention).await).await
+    }
+
+    async fn events(&self, cursor: Option<u64>, limit: usize) -> Result<EventPage> {
+        self.query(async move |connection| ends::events(connection, cursor, limit).await).await
+    }
+
+    async fn expire_events(&self, retention: Duration) -> Result<bool> {
+        self.query(async move |connection| ends::expire(connection, retention).await).await
+    }
+
+    async fn advance_reader(&self, reader: Reader, cursor: Option<u64>) -> Result<Option<u64>> {
+        let lease = self.node.lease;
+        self.query(async move |connection| ends::advance_reader(connection, &reader, cursor, lease).await)
+            .await
     }
 
     async fn delete(&self, ids: Vec<Id>) -> Result<u64> {

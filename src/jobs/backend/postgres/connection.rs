@@ -79,6 +79,8 @@ pub(super) struct Database {
     pub connector: Arc<Connector>,
     pool: Pool<Sessions>,
     session: String,
+    /// How long one piece of work may take.
+    timeout: Duration,
 }
 
 impl Database {
@@ -86,20 +88,28 @@ impl Database {
         let connector = Arc::new(Connector::new(url)?);
         // A frozen node must not keep its row locks past its lease. A queue's statistics are always
         // out of date, so the planner is kept to the indexes, and from compiling what it overrates.
+        // The tables refuse some changes from a session that does not name its format.
         let session = format!(
             "SET idle_in_transaction_session_timeout = {patience}; SET tcp_user_timeout = {patience};
              SET statement_timeout = {limit}; SET default_transaction_isolation = 'read committed';
              SET enable_seqscan = off; SET enable_sort = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
+             SET docfold.format = 2;
              SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
             patience = (lease / 2).as_millis(),
             limit = OPERATION_TIMEOUT.as_millis()
         );
-        Ok(Self { pool: pool(&connector, READERS)?, connector, session })
+        Ok(Self { pool: pool(&connector, READERS)?, connector, session, timeout: OPERATION_TIMEOUT })
     }
 
     /// The same database, through one connection of its own.
     pub fn dedicated(&self) -> Result<Self> {
         Ok(Self { pool: pool(&self.connector, 1)?, ..self.clone() })
+    }
+
+    /// The same database, for a migration, which may have to index every job.
+    pub fn patient(&self) -> Result<Self> {
+        let session = format!("{}; SET statement_timeout = 0", self.session);
+        Ok(Self { session, timeout: Duration::from_secs(86_400), ..self.dedicated()? })
     }
 
     /// Runs `work`. A connection on which it does not succeed is closed, which rolls back.
@@ -110,7 +120,7 @@ impl Database {
             Err(error) => return Err(failed(error)),
         };
         let fresh = Object::metrics(&connection.0).recycle_count == 0;
-        let timed = tokio::time::timeout(OPERATION_TIMEOUT, async {
+        let timed = tokio::time::timeout(self.timeout, async {
             if fresh {
                 connection.run(&self.session).await?;
             }

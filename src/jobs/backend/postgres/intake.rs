@@ -14,9 +14,9 @@ use super::node::Node;
 use super::notices::Notices;
 use super::rows::{self, Leased};
 use crate::error::Result;
+use crate::jobs::rules;
 use crate::jobs::rules::arrival::{self, Addition, Known, Latest, Occupant, Twin};
-use crate::jobs::rules::{self, Policy};
-use crate::model::{Accepted, Digest, Id, Job, JobRecord, JobState, KeyState, NewJob};
+use crate::model::{Accepted, Digest, Id, Job, JobRecord, JobState, KeyState, NewJob, QueueName};
 
 /// Each job may take two advisory locks, of which the server has a fixed number.
 const BATCH: usize = 256;
@@ -69,13 +69,15 @@ pub(super) async fn run(
     while let Some(first) = requests.recv().await {
         let (arrivals, mut replies): (Vec<_>, Vec<_>) = gather(first, &mut requests).into_iter().unzip();
         let stored = database.transaction(async |connection| {
-            let mut intake = Intake::read(connection, &arrivals, node.policy()).await?;
+            let mut intake = Intake::read(connection, &arrivals, &node).await?;
             let answers: Vec<_> = arrivals.into_iter().map(|arrival| intake.take(arrival)).collect();
-            intake.write(connection).await?;
-            Ok(answers)
+            Ok((answers, intake.write(connection).await?))
         });
         let answers = match stored.await {
-            Ok(answers) => answers,
+            Ok((answers, notices)) => {
+                notices.make_way(&node);
+                answers
+            }
             Err(error) => {
                 // Those that queued up behind a slow failure would each wait for one of their own.
                 while let Ok((_, reply)) = requests.try_recv() {
@@ -108,10 +110,10 @@ fn gather(first: IntakeRequest, requests: &mut mpsc::UnboundedReceiver<IntakeReq
 type IdempotencyKeys = HashMap<Digest, (Id, Option<Bytes>)>;
 
 /// What a batch has read under lock, with its own changes laid over that.
-struct Intake {
-    policy: Policy,
+struct Intake<'a> {
+    node: &'a Node,
     now: u64,
-    queued: u64,
+    queued: HashMap<QueueName, u64>,
     ranks: std::vec::IntoIter<i64>,
     keys: HashMap<Digest, KeyState>,
     idempotency_keys: IdempotencyKeys,
@@ -126,28 +128,32 @@ struct Intake {
     highest_imported_rank: u64,
 }
 
-impl Intake {
-    async fn read(connection: &Connection, arrivals: &[ArrivingJob], policy: Policy) -> Result<Self> {
+impl<'a> Intake<'a> {
+    async fn read(connection: &Connection, arrivals: &[ArrivingJob], node: &'a Node) -> Result<Self> {
         let jobs: Vec<&Job> = arrivals.iter().map(ArrivingJob::job).collect();
         let puts = arrivals.iter().filter(|arrival| matches!(arrival, ArrivingJob::Put(..)));
         let mut ids: Vec<Id> = puts.map(|put| put.job().id).collect();
         // A key or an id may have no row yet, so an advisory lock on its name is taken.
-        let names = jobs.iter().flat_map(|job| [&job.key, &job.idempotency_key]).flatten().map(Digest::of);
+        let names = jobs.iter().flat_map(|job| [job.key_digest(), job.idempotency_digest()]).flatten();
         let mut locks: Vec<i32> =
             names.chain(ids.iter().map(Digest::of)).map(|digest| digest.short().cast_signed()).collect();
         locks.sort_unstable();
-        let sql = "SELECT docfold_now(), (SELECT coalesce(sum(jobs), 0)::bigint FROM docfold_counts WHERE status = 'queued'), \
+        let queues: HashSet<&QueueName> = jobs.iter().map(|job| &job.queue).collect();
+        let names: Vec<&str> = queues.iter().map(|queue| queue.as_str()).collect();
+        let sql = "SELECT docfold_now(), ARRAY(SELECT (SELECT greatest(sum(jobs), 0)::bigint FROM docfold_counts \
+                WHERE status = docfold_counted_as('queued', queue)) FROM unnest($3::text[]) queue), \
             ARRAY(SELECT nextval('docfold_ranks') FROM generate_series(1, $1)), \
             (SELECT count(pg_advisory_xact_lock('docfold_jobs'::regclass::oid::int, name)) FROM unnest($2::int[]) name)";
-        let row = connection.one(sql, &[&(jobs.len() as i32), &locks]).await?;
+        let row = connection.one(sql, &[&(jobs.len() as i32), &locks, &names]).await?;
+        let counts = rows::get::<Vec<i64>>(&row, 1)?.into_iter().map(i64::cast_unsigned);
         let keys = rows::keys(connection, &jobs).await?;
         let idempotency_keys = read_idempotency_keys(connection, arrivals).await?;
         ids.extend(keys.values().map(|key| key.latest));
         ids.extend(arrivals.iter().filter_map(ArrivingJob::repeated));
         Ok(Self {
-            policy,
+            node,
             now: rows::time(&row, 0)?.unwrap_or(0),
-            queued: rows::time(&row, 1)?.unwrap_or(0),
+            queued: queues.into_iter().cloned().zip(counts).collect(),
             ranks: rows::get::<Vec<i64>>(&row, 2)?.into_iter(),
             existing: rows::lock(connection, &ids).await?,
             keys,
@@ -162,10 +168,11 @@ impl Intake {
     }
 
     fn take(&mut self, arriving: ArrivingJob) -> Result<Accepted> {
-        let key_name = arriving.job().key.as_ref().map(Digest::of);
+        let key_name = arriving.job().key_digest();
+        let policy = self.node.policy(&arriving.job().queue);
         let (known, repeated) = (self.known(&arriving, key_name), arriving.repeated());
         let plan = match arriving {
-            ArrivingJob::Submit(new) => arrival::submit(new, &known, &self.policy)?,
+            ArrivingJob::Submit(new) => arrival::submit(new, &known, &policy)?,
             ArrivingJob::Put(record, replace) => {
                 let (id, rank) = (record.job.id, record.job.rank);
                 let plan = arrival::put(record, self.occupant(id), replace, known)?;
@@ -192,8 +199,8 @@ impl Intake {
 
     fn known(&mut self, arriving: &ArrivingJob, key_name: Option<Digest>) -> Known {
         let mut twin = None;
-        if let Some(name) = &arriving.job().idempotency_key
-            && let Some((id, payload)) = self.idempotency_keys.get(&Digest::of(name))
+        if let Some(name) = arriving.job().idempotency_digest()
+            && let Some((id, payload)) = self.idempotency_keys.get(&name)
         {
             twin = Some(Twin { id: *id, has_same_payload: payload.as_ref() == Some(arriving.payload()) });
         }
@@ -203,7 +210,7 @@ impl Intake {
             latest: key.and_then(|key| self.job_mut(key.latest)).map(|job| Latest::of(job)),
             twin,
             earlier_retry: arriving.repeated().and_then(|id| self.job_mut(id)?.retried_as),
-            queued: self.queued,
+            queued: self.queued.get(&arriving.job().queue).copied().unwrap_or(0),
             next_rank: self.ranks.next().unwrap_or(0).cast_unsigned(),
             now: self.now,
         }
@@ -235,11 +242,11 @@ impl Intake {
             *old = rules::supersede(old.clone(), id, now);
             self.superseded.extend(supersedes);
         }
-        if let Some(name) = record.job.idempotency_key.as_ref().filter(|_| takes_idempotency_key) {
-            self.idempotency_keys.insert(Digest::of(name), (id, Some(record.payload.clone())));
+        if let Some(name) = record.job.idempotency_digest().filter(|_| takes_idempotency_key) {
+            self.idempotency_keys.insert(name, (id, Some(record.payload.clone())));
         }
         if record.job.status == JobState::Queued {
-            self.queued += 1;
+            *self.queued.entry(record.job.queue.clone()).or_default() += 1;
         }
         self.added.push((record, takes_idempotency_key));
     }
@@ -250,7 +257,8 @@ impl Intake {
         added.or(self.existing.get_mut(&id).map(|row| &mut row.job))
     }
 
-    async fn write(self, connection: &Connection) -> Result<()> {
+    /// Returns what it has told the nodes.
+    async fn write(self, connection: &Connection) -> Result<Notices> {
         if !self.replaced.is_empty() {
             connection.query("DELETE FROM docfold_jobs WHERE id = ANY($1)", &[&self.replaced]).await?;
         }
@@ -273,15 +281,20 @@ impl Intake {
             .iter()
             .map(|(row, _)| &row.job)
             .chain(self.added.iter().map(|(record, _)| &record.job));
-        let finished = written.filter(|job| job.status.is_finished()).map(|job| job.id).collect();
-        Notices { available: !self.added.is_empty(), finished, ..Notices::default() }.send(connection).await
+        let mut notices = Notices::default();
+        for job in written {
+            notices.waiting(job);
+            notices.finished.extend(job.status.is_finished().then_some(job.id));
+        }
+        notices.send(connection).await?;
+        Ok(notices)
     }
 }
 
 async fn read_idempotency_keys(connection: &Connection, arrivals: &[ArrivingJob]) -> Result<IdempotencyKeys> {
     let (mut hashes, mut lengths) = (Vec::new(), Vec::new());
     for arrival in arrivals {
-        if let Some(hash) = rows::hash(&arrival.job().idempotency_key) {
+        if let Some(hash) = rows::hash(arrival.job().idempotency_digest()) {
             hashes.push(hash);
             lengths.push(arrival.payload().len() as i64);
         }

@@ -13,6 +13,7 @@ const TRIES: usize = 5;
 
 /// Nodes that start together take turns.
 pub(super) async fn migrate(database: &Database) -> Result<()> {
+    let database = database.patient()?;
     let mut result = database.transaction(apply).await;
     for _ in 1..TRIES {
         if !result.as_ref().is_err_and(|error| error.to_string().contains("deadlock")) {

@@ -4,8 +4,10 @@
 //! Two tasks do that in batches: one takes new jobs in, and the other claims and settles.
 
 mod backend;
+mod claims;
 mod connection;
 mod connector;
+mod ends;
 mod error;
 mod intake;
 mod migrations;

@@ -4,14 +4,17 @@ use std::collections::HashMap;
 
 use super::connection::Connection;
 use super::notices::Notices;
-use super::rows;
+use super::{queries, rows};
 use crate::error::Result;
 use crate::jobs::rules;
-use crate::model::{Digest, Id};
+use crate::model::Id;
 
-/// For each key, purges its jobs of the generations below the one that it comes with.
+/// For each key, purges its jobs in every queue that are of a generation below the one that it comes with.
 pub(super) async fn purge(connection: &Connection, keys: Vec<(String, u64)>) -> Result<()> {
-    let hashes: Vec<Vec<u8>> = keys.iter().map(|(key, _)| Digest::of(key).0.to_vec()).collect();
+    let mut hashes = Vec::new();
+    for queue in queries::queues(connection).await? {
+        hashes.extend(keys.iter().map(|(key, _)| queue.digest_of(key).0.to_vec()));
+    }
     let generations: HashMap<String, u64> = keys.into_iter().collect();
     let sql =
         "SELECT docfold_now(), ARRAY(SELECT id FROM docfold_jobs WHERE key_hash = ANY($1) AND NOT purged)";

@@ -6,14 +6,27 @@ use bytes::Bytes;
 use tokio_postgres::types::{Json, ToSql};
 
 use super::connection::Connection;
-use super::notices::Notices;
+use super::ends;
+use super::error::failed;
+use super::notices::{ABOVE_ALL, BELOW_ALL, Notices};
 use super::rows::{self, EXTRA, columns};
 use crate::error::Result;
 use crate::jobs::backend::{Page, Stats};
 use crate::jobs::rules::Retention;
-use crate::model::{Digest, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, milliseconds};
+use crate::model::{
+    Digest, FieldValue, Filter, FindOperator, Id, Job, JobRecord, JobState, QueueName, milliseconds,
+};
 
 const EXPIRY_STEP: i64 = 1000;
+
+/// Whether the queue `$1` is paused.
+macro_rules! is_paused {
+    () => {
+        "CASE WHEN $1::text = 'default' THEN (SELECT paused FROM docfold_scheduler) \
+         ELSE EXISTS (SELECT FROM docfold_queues WHERE name = $1 AND paused) END"
+    };
+}
+pub(super) use is_paused;
 
 pub(super) async fn job(
     connection: &Connection,
@@ -43,18 +56,13 @@ pub(super) async fn record(connection: &Connection, id: Id) -> Result<Option<Job
     found.first().map(read).transpose()
 }
 
-pub(super) async fn latest(connection: &Connection, key: &str) -> Result<Option<Job>> {
+pub(super) async fn latest(connection: &Connection, key: Digest) -> Result<Option<Job>> {
     let sql = concat!(
         "SELECT ",
         columns!(),
         " FROM docfold_jobs j WHERE id = (SELECT latest FROM docfold_keys WHERE key_hash = $1)"
     );
-    connection
-        .query(sql, &[&&Digest::of(key).0[..]])
-        .await?
-        .first()
-        .map(|row| Ok(rows::read(row)?.job))
-        .transpose()
+    connection.query(sql, &[&&key.0[..]]).await?.first().map(|row| Ok(rows::read(row)?.job)).transpose()
 }
 
 /// The parameters of a statement that is being put together.
@@ -99,8 +107,14 @@ impl Bound {
             }
             _ if key == "error" => format!("convert_to(error, 'UTF8') {operator} {}", self.bind(bytes)),
             _ if key == "key" => format!("key {operator} {}", self.bind(bytes)),
-            _ if plain => format!("status {operator} {}", self.bind(value.to_owned())),
-            _ => format!("convert_to(status, 'UTF8') {operator} {}", self.bind(bytes)),
+            _ => {
+                let column = if key == "queue" { "queue" } else { "status" };
+                if plain {
+                    format!("{column} {operator} {}", self.bind(value.to_owned()))
+                } else {
+                    format!("convert_to({column}, 'UTF8') {operator} {}", self.bind(bytes))
+                }
+            }
         }
     }
 }
@@ -114,6 +128,8 @@ pub(super) async fn list(
     let mut bound = Bound::default();
     let mut conditions: Vec<String> =
         filter.criteria().map(|(criterion, operand)| bound.condition(criterion, operand)).collect();
+    // Naming every status lets a small queue be listed from the index by status, beside a large one.
+    conditions.push(format!("status IN ('{}')", JobState::ALL.map(JobState::as_str).join("', '")));
     conditions.push(before.map_or("true".into(), |before| format!("id < {}", bound.bind(before))));
     // Sorting is allowed here, or a rare label would be looked for through every job in turn.
     let sql = format!(
@@ -130,11 +146,16 @@ pub(super) async fn list(
     Ok(Page { next: jobs.last().map(|job| job.id).filter(|_| found.len() > limit), jobs })
 }
 
-pub(super) async fn stats(connection: &Connection) -> Result<Stats> {
-    let sql = "SELECT paused, ARRAY(SELECT (SELECT coalesce(sum(jobs), 0)::bigint FROM docfold_counts WHERE status = wanted) FROM unnest($1::text[]) wanted), \
-        (SELECT greatest(docfold_now() - created_at, 0) FROM docfold_jobs WHERE status = 'queued' ORDER BY id LIMIT 1) FROM docfold_scheduler";
+pub(super) async fn stats(connection: &Connection, queue: &QueueName) -> Result<Stats> {
+    let sql = concat!(
+        "SELECT ",
+        is_paused!(),
+        ", ARRAY(SELECT (SELECT coalesce(sum(jobs), 0)::bigint FROM docfold_counts WHERE status = docfold_counted_as(wanted, $1)) \
+         FROM unnest($2::text[]) wanted), \
+         (SELECT greatest(docfold_now() - created_at, 0) FROM docfold_jobs WHERE status = 'queued' AND queue = $1 ORDER BY id LIMIT 1)"
+    );
     let statuses = [&JobState::ALL.map(JobState::as_str)[..], &["retried"]].concat();
-    let row = connection.one(sql, &[&statuses]).await?;
+    let row = connection.one(sql, &[&queue.as_str(), &statuses]).await?;
     let counts: Vec<i64> = rows::get(&row, 1)?;
     let count = |index: usize| counts.get(index).map_or(0, |count| (*count).max(0).cast_unsigned());
     Ok(Stats {
@@ -144,9 +165,33 @@ pub(super) async fn stats(connection: &Connection) -> Result<Stats> {
     })
 }
 
-pub(super) async fn set_paused(connection: &Connection, paused: bool) -> Result<()> {
-    connection.query("UPDATE docfold_scheduler SET paused = $1", &[&paused]).await?;
-    Notices { available: true, ..Notices::default() }.send(connection).await
+/// The queues that have jobs.
+pub(super) async fn queues(connection: &Connection) -> Result<Vec<QueueName>> {
+    let sql = "SELECT coalesce(nullif(split_part(status, ' ', 2), ''), 'default') FROM docfold_counts GROUP BY 1 HAVING sum(jobs) > 0";
+    let found = connection.query(sql, &[]).await?;
+    found.iter().map(|row| rows::get::<&str>(row, 0)?.parse().map_err(failed)).collect()
+}
+
+/// Gives each of `names` the row that holds its pause and its rate.
+pub(super) async fn register(connection: &Connection, names: &[String]) -> Result<()> {
+    let sql = "INSERT INTO docfold_queues (name) SELECT name FROM unnest($1::text[]) new (name) \
+        WHERE NOT EXISTS (SELECT FROM docfold_queues q WHERE q.name = new.name) ON CONFLICT DO NOTHING";
+    connection.query(sql, &[&names]).await.map(drop)
+}
+
+/// Returns what it has told the nodes.
+pub(super) async fn set_paused(connection: &Connection, queue: &QueueName, paused: bool) -> Result<Notices> {
+    if queue.is_default() {
+        connection.query("UPDATE docfold_scheduler SET paused = $1", &[&paused]).await?;
+    } else {
+        connection
+            .query("UPDATE docfold_queues SET paused = $1 WHERE name = $2", &[&paused, &queue.as_str()])
+            .await?;
+    }
+    let mut notices = Notices::default();
+    notices.available(queue, if paused { ABOVE_ALL } else { BELOW_ALL });
+    notices.send(connection).await?;
+    Ok(notices)
 }
 
 /// A statement that removes the jobs which `$choice` selects and locks, with the states of the keys that
@@ -163,14 +208,16 @@ macro_rules! remove {
     };
 }
 
-pub(super) async fn expire(connection: &Connection, retention: Retention) -> Result<bool> {
+pub(super) async fn expire(connection: &Connection, queue: &QueueName, retention: Retention) -> Result<bool> {
     let sql = remove!(
-        "(status = 'failed') = $3 AND finished_at < (SELECT docfold_now() - $1) ORDER BY finished_at LIMIT $2"
+        "queue = $4 AND (status = 'failed') = $3 AND finished_at < (SELECT least(docfold_now() - $1, $5)) ORDER BY finished_at LIMIT $2"
     );
+    let unread = ends::earliest_unread_end(connection).await?.map(u64::cast_signed);
     let mut has_more = false;
     for (kept, failed) in [(retention.others, false), (retention.failed, true)] {
-        let removed =
-            connection.one(sql, &[&milliseconds(kept).cast_signed(), &EXPIRY_STEP, &failed]).await?;
+        let removed = connection
+            .one(sql, &[&milliseconds(kept).cast_signed(), &EXPIRY_STEP, &failed, &queue.as_str(), &unread])
+            .await?;
         has_more |= rows::get::<i64>(&removed, 0)? == EXPIRY_STEP;
     }
     Ok(has_more)

@@ -17,12 +17,12 @@ macro_rules! columns {
         "j.id, j.status, j.priority, j.rank, j.attempts, j.crashes, j.losses, j.deferrals, j.error, j.created_at, j.run_at, \
          j.started_at, j.finished_at, j.timeout_ms, j.key, j.version, j.revision, j.fingerprint, j.successor, \
          j.idempotency_key, j.labels, j.lease, j.lease_until, j.faults, j.generation, j.purged, \
-         j.retry_of, j.retried_as"
+         j.retry_of, j.retried_as, j.queue, j.traceparent"
     };
 }
 pub(super) use columns;
 
-pub(super) const EXTRA: usize = 28;
+pub(super) const EXTRA: usize = 30;
 
 #[derive(Clone)]
 pub(super) struct Leased {
@@ -43,17 +43,22 @@ pub(super) fn time(row: &Row, index: usize) -> Result<Option<u64>> {
     Ok(get::<Option<i64>>(row, index)?.map(i64::cast_unsigned))
 }
 
+pub(super) fn number(row: &Row, index: usize) -> Result<u64> {
+    get(row, index).map(i64::cast_unsigned)
+}
+
+/// Text that is stored as bytes.
+pub(super) fn text(row: &Row, index: usize) -> Result<Option<String>> {
+    Ok(get::<Option<&[u8]>>(row, index)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+}
+
 pub(super) fn digest(row: &Row, index: usize) -> Result<Option<Digest>> {
     Ok(get::<Option<&[u8]>>(row, index)?.and_then(|bytes| bytes.try_into().ok()).map(Digest))
 }
 
 pub(super) fn read(row: &Row) -> Result<Leased> {
     let count = |index| get(row, index).map(i32::cast_unsigned);
-    let number = |index| get(row, index).map(i64::cast_unsigned);
-    let text = |index| {
-        get::<Option<&[u8]>>(row, index)
-            .map(|bytes| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
-    };
+    let number = |index| number(row, index);
     let job = Job {
         id: get(row, 0)?,
         status: get::<&str>(row, 1)?.parse().map_err(failed)?,
@@ -69,18 +74,20 @@ pub(super) fn read(row: &Row) -> Result<Leased> {
         started_at: time(row, 11)?,
         finished_at: time(row, 12)?,
         timeout_ms: time(row, 13)?,
-        key: text(14)?,
+        key: text(row, 14)?,
         version: number(15)?,
         revision: number(16)?,
         fingerprint: digest(row, 17)?,
         successor: get(row, 18)?,
-        idempotency_key: text(19)?,
+        idempotency_key: text(row, 19)?,
         labels: get::<Json<_>>(row, 20)?.0,
         faults: count(23)?,
         generation: number(24)?,
         purged: get(row, 25)?,
         retry_of: get(row, 26)?,
         retried_as: get(row, 27)?,
+        queue: get::<&str>(row, 28)?.parse().map_err(failed)?,
+        traceparent: get(row, 29)?,
     };
     Ok(Leased { job, lease: get(row, 21)?, lease_until: time(row, 22)? })
 }
@@ -111,8 +118,8 @@ fn signed(time: Option<u64>) -> Option<i64> {
     time.map(u64::cast_signed)
 }
 
-pub(super) fn hash(name: &Option<String>) -> Option<Vec<u8>> {
-    name.as_ref().map(|name| Digest::of(name).0.to_vec())
+pub(super) fn hash(digest: Option<Digest>) -> Option<Vec<u8>> {
+    digest.map(|digest| digest.0.to_vec())
 }
 
 /// Each record comes with whether its idempotency key is to lead to it.
@@ -122,11 +129,11 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
     }
     let sql = "INSERT INTO docfold_jobs (id, status, priority, rank, attempts, crashes, losses, deferrals, error, created_at, run_at, \
             started_at, finished_at, timeout_ms, key, key_hash, version, revision, fingerprint, successor, idempotency_key, \
-            idempotency_hash, labels, payload, result, faults, generation, purged, retry_of, retried_as) \
+            idempotency_hash, labels, payload, result, faults, generation, purged, retry_of, retried_as, queue, traceparent) \
         SELECT * FROM unnest($1::uuid[], $2::text[], $3::int[], $4::bigint[], $5::int[], $6::int[], $7::int[], $8::int[], \
             $9::text[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bytea[], $16::bytea[], \
             $17::bigint[], $18::bigint[], $19::bytea[], $20::uuid[], $21::bytea[], $22::bytea[], $23::jsonb[], $24::bytea[], $25::bytea[], \
-            $26::int[], $27::bigint[], $28::bool[], $29::uuid[], $30::uuid[])";
+            $26::int[], $27::bigint[], $28::bool[], $29::uuid[], $30::uuid[], $31::text[], $32::text[])";
     let jobs: Vec<&Job> = records.iter().map(|(record, _)| &record.job).collect();
     connection
         .query(
@@ -147,13 +154,13 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
                 column!(jobs, |job| signed(job.finished_at)),
                 column!(jobs, |job| signed(job.timeout_ms)),
                 column!(jobs, |job| job.key.as_deref().map(str::as_bytes)),
-                column!(jobs, |job| hash(&job.key)),
+                column!(jobs, |job| hash(job.key_digest())),
                 column!(jobs, |job| job.version.cast_signed()),
                 column!(jobs, |job| job.revision.cast_signed()),
                 column!(jobs, |job| job.fingerprint.as_ref().map(|digest| &digest.0[..])),
                 column!(jobs, |job| job.successor),
                 column!(jobs, |job| job.idempotency_key.as_deref().map(str::as_bytes)),
-                column!(records, |(record, leads)| hash(&record.job.idempotency_key).filter(|_| *leads)),
+                column!(records, |(record, leads)| hash(record.job.idempotency_digest()).filter(|_| *leads)),
                 column!(jobs, |job| Json(&job.labels)),
                 column!(records, |(record, _)| &record.payload[..]),
                 column!(records, |(record, _)| record.result.as_deref()),
@@ -162,6 +169,8 @@ pub(super) async fn insert(connection: &Connection, records: &[(JobRecord, bool)
                 column!(jobs, |job| job.purged),
                 column!(jobs, |job| job.retry_of),
                 column!(jobs, |job| job.retried_as),
+                column!(jobs, |job| job.queue()),
+                column!(jobs, |job| job.traceparent.as_deref()),
             ],
         )
         .await
@@ -222,7 +231,7 @@ pub(super) async fn link_retries(connection: &Connection, jobs: &[&Job]) -> Resu
 
 /// The states of the keys of `jobs`, by the keys' digests.
 pub(super) async fn keys(connection: &Connection, jobs: &[&Job]) -> Result<HashMap<Digest, KeyState>> {
-    let hashes: Vec<_> = jobs.iter().filter_map(|job| hash(&job.key)).collect();
+    let hashes: Vec<_> = jobs.iter().filter_map(|job| hash(job.key_digest())).collect();
     if hashes.is_empty() {
         return Ok(HashMap::new());
     }

@@ -4,8 +4,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
-
 use super::connection::{Connection, Database};
 use super::node::Node;
 use super::rows;
@@ -18,12 +16,19 @@ use crate::model::Id;
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(
-    database: Database,
-    node: Arc<Node>,
-    events: Arc<Events>,
-    work: mpsc::UnboundedSender<WorkRequest>,
-) {
+/// How long a job that was claimed ahead may wait for a worker, while another node could be running it.
+const SPARE_PATIENCE: Duration = Duration::from_millis(50);
+
+/// Hands back the jobs that were claimed ahead for workers that have turned out slow.
+pub(super) async fn return_spares(node: Arc<Node>) {
+    loop {
+        node.has_claimed.notified().await;
+        tokio::time::sleep(SPARE_PATIENCE).await;
+        node.hand_back(|_, held| held.spare_since.is_some_and(|since| since.elapsed() >= SPARE_PATIENCE));
+    }
+}
+
+pub(super) async fn run(database: Database, node: Arc<Node>, events: Arc<Events>) {
     let (mut renewal_failed_at, mut failing) = (None::<Instant>, false);
     loop {
         tokio::time::sleep((node.lease / 8).min(LONGEST_TICK)).await;
@@ -36,7 +41,7 @@ pub(super) async fn run(
             renew(connection, &node, &events).await?;
             renewed = true;
             if may_reap {
-                reap(connection, &node, &work).await?;
+                reap(connection, &node).await?;
             }
             poll(connection, &events).await
         });
@@ -74,20 +79,21 @@ async fn renew(connection: &Connection, node: &Node, events: &Events) -> Result<
     Ok(())
 }
 
-async fn reap(connection: &Connection, node: &Node, work: &mpsc::UnboundedSender<WorkRequest>) -> Result<()> {
+async fn reap(connection: &Connection, node: &Node) -> Result<()> {
     let sql = "SELECT id, lease FROM docfold_jobs WHERE lease IS NOT NULL AND lease_until < (SELECT docfold_now()) \
         AND pg_postmaster_start_time() < now() - $1 * interval '1 second' LIMIT 1024";
     for row in connection.query(sql, &[&(node.lease / 2).as_secs_f64()]).await? {
         let id = rows::get(&row, 0)?;
         let authority = Authority::Reaper(rows::get(&row, 1)?);
-        let _ = work.send(WorkRequest::Rule(Ruling { id, authority, verdict: Verdict::Lost, reply: None }));
+        node.request(WorkRequest::Rule(Ruling { id, authority, verdict: Verdict::Lost, reply: None }));
     }
     Ok(())
 }
 
 /// Stands in for notices that were lost, and folds the rows of the counts together.
 async fn poll(connection: &Connection, events: &Events) -> Result<()> {
-    events.available();
+    events.available_anywhere();
+    events.wake_followers();
     let sql = "WITH folded AS (DELETE FROM docfold_counts WHERE (SELECT count(*) > 50 FROM docfold_counts) \
             AND ctid = ANY(ARRAY(SELECT ctid FROM docfold_counts FOR UPDATE SKIP LOCKED)) RETURNING *), \
         kept AS (INSERT INTO docfold_counts SELECT status, sum(jobs) FROM folded GROUP BY status) \

@@ -15,6 +15,7 @@ use super::ruling::{Authority, Ruling};
 use crate::error::{Error, Result};
 use crate::jobs::backend::{Claims, Demand};
 use crate::jobs::rules::Verdict;
+use crate::model::QueueName;
 
 const RETRY: Duration = Duration::from_millis(250);
 /// The bound on the results in one transaction.
@@ -22,14 +23,15 @@ const BATCH_BYTES: usize = 32 << 20;
 
 pub(super) enum WorkRequest {
     Rule(Ruling),
-    Claim(Demand, oneshot::Sender<Result<Claims>>),
+    Claim(QueueName, Demand, oneshot::Sender<Result<Claims>>),
 }
 
 /// What the next transaction is to do.
 #[derive(Default)]
 struct Agenda {
     rulings: Vec<Ruling>,
-    claim: Option<(Demand, oneshot::Sender<Result<Claims>>)>,
+    /// A queue asks for one at a time.
+    claims: Vec<(QueueName, Demand, oneshot::Sender<Result<Claims>>)>,
 }
 
 pub(super) async fn run(
@@ -44,15 +46,16 @@ pub(super) async fn run(
             agenda.add(first);
         }
         agenda.fill(&mut requests);
-        let demand = agenda.claim.as_ref().map_or(Demand::default(), |(demand, _)| *demand);
-        let mut round = Round::new(&node);
-        let result =
-            database.transaction(async |connection| round.run(connection, &agenda.rulings, demand).await);
+        let mut round =
+            Round::new(&node, agenda.claims.iter().map(|(queue, demand, _)| (queue.clone(), *demand)));
+        let result = database.transaction(async |connection| round.run(connection, &agenda.rulings).await);
         match result.await {
             Ok(()) => {
                 failing = false;
                 let claims = round.conclude(std::mem::take(&mut agenda.rulings));
-                agenda.answer_claim(Ok(claims));
+                for (claims, (.., reply)) in claims.into_iter().zip(agenda.claims.drain(..)) {
+                    let _ = reply.send(Ok(claims));
+                }
             }
             Err(error) => {
                 if !failing {
@@ -70,7 +73,7 @@ impl Agenda {
     fn add(&mut self, request: WorkRequest) {
         match request {
             WorkRequest::Rule(ruling) => self.rulings.push(ruling),
-            WorkRequest::Claim(demand, reply) => self.claim = Some((demand, reply)),
+            WorkRequest::Claim(queue, demand, reply) => self.claims.push((queue, demand, reply)),
         }
     }
 
@@ -89,14 +92,10 @@ impl Agenda {
         }
     }
 
-    fn answer_claim(&mut self, answer: Result<Claims>) {
-        if let Some((_, reply)) = self.claim.take() {
-            let _ = reply.send(answer);
-        }
-    }
-
     fn keep_for_next_try(&mut self, failed: &Round<'_>, error: &Error) {
-        self.answer_claim(Err(error.clone()));
+        for (.., reply) in self.claims.drain(..) {
+            let _ = reply.send(Err(error.clone()));
+        }
         for ruling in self.rulings.extract_if(.., |ruling| !ruling.authority.outlasts_failures()) {
             ruling.answer(Err(error.clone()));
         }

@@ -1,0 +1,72 @@
+//! What one node's workers of one queue have done since the start, for the metrics.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::rules::Verdict;
+
+/// The upper bounds of the buckets, in seconds.
+const BOUNDS: [f64; 14] =
+    [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0, 86_400.0, f64::MAX];
+
+/// How many times fell into each bucket.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Histogram {
+    counts: [u64; BOUNDS.len()],
+    pub seconds: f64,
+}
+
+impl Histogram {
+    pub fn add(&mut self, time: Duration) {
+        self.counts[BOUNDS.partition_point(|bound| *bound < time.as_secs_f64())] += 1;
+        self.seconds += time.as_secs_f64();
+    }
+
+    /// Each bucket's bound and count.
+    pub fn buckets(&self) -> Vec<(f64, u64)> {
+        BOUNDS.into_iter().zip(self.counts).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Activity {
+    /// The attempts that have ended, by how they ended.
+    pub outcomes: BTreeMap<&'static str, u64>,
+    /// From a job's acceptance to its first start.
+    pub waiting: Histogram,
+    /// The time of each attempt in the processor.
+    pub running: Histogram,
+}
+
+impl Default for Activity {
+    /// Each outcome starts at zero, so that its first attempt shows as an increase.
+    fn default() -> Self {
+        let names = ["succeeded", "failed", "transient", "unavailable", "crashed", "timed_out", "cancelled"];
+        let outcomes = names.into_iter().map(|name| (name, 0)).collect();
+        Self { outcomes, waiting: Histogram::default(), running: Histogram::default() }
+    }
+}
+
+/// Why a processor was told to give up.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Interruption {
+    TimedOut,
+    /// The job was cancelled, purged or taken away.
+    FromOutside,
+}
+
+impl Activity {
+    pub fn count(&mut self, verdict: &Verdict, interruption: Option<Interruption>, took: Duration) {
+        let outcome = match (interruption, verdict) {
+            (Some(Interruption::TimedOut), _) => "timed_out",
+            (Some(Interruption::FromOutside), _) | (_, Verdict::Cancelled | Verdict::Released) => "cancelled",
+            (_, Verdict::Succeeded(_)) => "succeeded",
+            (_, Verdict::Failed(_)) => "failed",
+            (_, Verdict::Faulted(..)) => "transient",
+            (_, Verdict::Unavailable(..)) => "unavailable",
+            (_, Verdict::Crashed(_) | Verdict::Lost) => "crashed",
+        };
+        *self.outcomes.entry(outcome).or_default() += 1;
+        self.running.add(took);
+    }
+}
