@@ -65,6 +65,6 @@ bench-scale:
 soak minutes="20":
     cargo bench --bench soak -- {{ minutes }}
 
-# Compare with Kafka Streams, BullMQ and River; `just bench quick` takes a few minutes
+# Compare with Kafka Streams, BullMQ, River and Graphile Worker; `just bench quick` takes a few minutes
 bench *parts:
     cargo bench --bench compare -- {{ parts }}

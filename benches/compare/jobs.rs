@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use actix_rt::SystemRunner;
 use actix_web::{App, HttpServer};
 use docfold::http::Api;
-use docfold::jobs::{JobRecord, PostgresJobs, Scheduler, SledJobs, Storage};
+use docfold::jobs::{JobRecord, NewJob, PostgresJobs, Scheduler, SledJobs, Storage};
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::contender::DOCFOLD;
 use crate::report::{Better, Report};
 use crate::support::postgres::POSTGRES;
 use crate::support::process::{Finished, Running, Sandbox};
@@ -19,61 +21,191 @@ use crate::{Plan, peer};
 
 const SUBMITTERS: u64 = 64;
 const PAYLOAD: [u8; 128] = [b'x'; 128];
+/// Every contender submits this many jobs in one call when it submits in batches.
+const BATCH: u64 = 100;
 
-pub fn compare(plan: &Plan, report: &mut Report) {
-    // Each count gives its contender some seconds of work, and divides among the submitters.
-    let jobs = |hundreds: u64| hundreds * SUBMITTERS * if plan.quick { 25 } else { 100 };
-    let system = actix_rt::System::new();
-    for threads in [4, 64] {
-        let [embedded, http, postgres] =
-            ["embedded", "over HTTP", "on PostgreSQL"].map(|way| format!("jobs/s {way}, {threads} threads"));
-        for _ in 0..plan.runs {
-            let sled = async |over_http| {
-                let data = tempfile::tempdir().unwrap();
-                ours(SledJobs::open(&data).await.unwrap(), threads, jobs(16), over_http).await
-            };
-            report.sample(&embedded, "docfold", system.block_on(sled(false)));
-            report.sample(&embedded, "BullMQ", bullmq(threads, jobs(3)));
-            report.sample(&http, "docfold", system.block_on(sled(true)));
-            let database = POSTGRES.database();
-            report.sample(
-                &embedded,
-                "River",
-                theirs(&["river", &format!("{}?sslmode=disable", database.0)], threads, jobs(2)),
-            );
-            let url = format!("{}?sslmode=disable", POSTGRES.database().0);
-            report.sample(
-                &postgres,
-                "docfold",
-                system.block_on(async {
-                    ours(PostgresJobs::connect(&url).await.unwrap(), threads, jobs(2), false).await
-                }),
-            );
-        }
-        let [bullmq, river] = ["BullMQ", "River"].map(|name| (name, report.median(&embedded, name)));
-        let (faster, rate) = if bullmq.1 > river.1 { bullmq } else { river };
-        for (measure, (peer, theirs)) in
-            [(&embedded, (faster, rate)), (&http, (faster, rate)), (&postgres, river)]
-        {
-            report.row(measure, peer, theirs, Better::Higher);
+const BULLMQ: &str = "BullMQ";
+const RIVER: &str = "River";
+const GRAPHILE: &str = "Graphile Worker";
+/// The samples of the peers are filed under this name, because each serves several ways to run docfold.
+const OF_A_PEER: &str = "of a peer";
+
+/// A way to run docfold.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Embedded,
+    Http,
+    Postgres,
+}
+
+impl Way {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Embedded => "embedded",
+            Self::Http => "over HTTP",
+            Self::Postgres => "on PostgreSQL",
         }
     }
-    let measure = "% of worker time in 10 ms jobs";
-    (0..plan.runs).for_each(|_| report.sample(measure, "docfold", system.block_on(worker_use())));
-    report.row(measure, "all of it", 100.0, Better::Higher);
+}
+
+/// The measurements that the command line asks for.
+pub struct Selection {
+    ways: Vec<Way>,
+    batch_sizes: Vec<u64>,
+    thread_counts: Vec<usize>,
+    with_peers: bool,
+    /// The use of worker time is measured only if no word narrows the selection.
+    with_worker_use: bool,
+}
+
+impl Selection {
+    pub fn of(arguments: &[String]) -> Self {
+        let ways = [("embedded", Way::Embedded), ("http", Way::Http), ("postgres", Way::Postgres)];
+        let batch_sizes = [("singly", 1), ("batches", BATCH)];
+        let mut thread_counts: Vec<usize> = arguments
+            .iter()
+            .filter_map(|argument| argument.strip_prefix("threads="))
+            .map(|count| count.parse().expect("threads= takes a number"))
+            .collect();
+        let all_threads = thread_counts.is_empty();
+        if all_threads {
+            thread_counts = vec![4, 64];
+        }
+        let chosen_ways = chosen(arguments, &ways);
+        let chosen_sizes = chosen(arguments, &batch_sizes);
+        Self {
+            with_peers: !arguments.iter().any(|argument| argument == "alone"),
+            with_worker_use: all_threads
+                && chosen_ways.len() == ways.len()
+                && chosen_sizes.len() == batch_sizes.len(),
+            ways: chosen_ways,
+            batch_sizes: chosen_sizes,
+            thread_counts,
+        }
+    }
+}
+
+/// Returns the choices whose words are among the arguments, or all of them if none is.
+fn chosen<T: Copy>(arguments: &[String], choices: &[(&str, T)]) -> Vec<T> {
+    let given = |word: &str| arguments.iter().any(|argument| argument == word);
+    let none_given = !choices.iter().any(|(word, _)| given(word));
+    choices.iter().filter(|(word, _)| none_given || given(word)).map(|(_, choice)| *choice).collect()
+}
+
+/// The settings that all contenders share in one comparison.
+#[derive(Clone, Copy)]
+struct Load {
+    threads: usize,
+    /// A size of 1 means that each job is submitted through the contender's call for a single job.
+    batch: u64,
+    quick: bool,
+}
+
+impl Load {
+    fn measure(self, way: &str) -> String {
+        let batches = if self.batch > 1 { " in batches" } else { "" };
+        format!("jobs/s {way}{batches}, {} threads", self.threads)
+    }
+
+    /// Returns a count that gives a contender some seconds of work, and that divides both among the
+    /// submitters and into batches.
+    fn jobs(self, hundreds: u64) -> u64 {
+        hundreds * SUBMITTERS * if self.quick { 25 } else { 100 }
+    }
+
+    /// All contenders on PostgreSQL get the same count, because the size of a table affects its speed.
+    fn jobs_on_postgres(self) -> u64 {
+        self.jobs(if self.batch > 1 { 4 } else { 2 })
+    }
+}
+
+pub fn compare(plan: &Plan, selection: &Selection, report: &mut Report) {
+    let system = actix_rt::System::new();
+    for &batch in &selection.batch_sizes {
+        // The client for HTTP sends only single jobs.
+        let ways: Vec<Way> =
+            selection.ways.iter().copied().filter(|&way| batch == 1 || way != Way::Http).collect();
+        let peers: &[&str] = match ways[..] {
+            _ if !selection.with_peers => &[],
+            [] => &[],
+            [Way::Postgres] => &[RIVER, GRAPHILE],
+            _ => &[BULLMQ, RIVER, GRAPHILE],
+        };
+        for &threads in &selection.thread_counts {
+            let load = Load { threads, batch, quick: plan.quick };
+            for _ in 0..plan.runs {
+                for &way in &ways {
+                    report.sample(&load.measure(way.name()), DOCFOLD, docfold_rate(&system, way, load));
+                }
+                for &name in peers {
+                    report.sample(&load.measure(OF_A_PEER), name, peer_rate(name, load));
+                }
+            }
+            if selection.with_peers {
+                for &way in &ways {
+                    add_rows(report, way, load);
+                }
+            }
+        }
+    }
+    if selection.with_worker_use {
+        let measure = "% of worker time in 10 ms jobs";
+        (0..plan.runs).for_each(|_| report.sample(measure, DOCFOLD, system.block_on(worker_use())));
+        report.row(measure, "all of it", 100.0, Better::Higher);
+    }
+}
+
+/// Compares one way to run docfold with the peers that a user would weigh it against.
+fn add_rows(report: &mut Report, way: Way, load: Load) {
+    let rate = |name| report.median(&load.measure(OF_A_PEER), name);
+    let single = |name: &'static str| (name.to_owned(), rate(name));
+    let best = |title: &str, names: &[&'static str]| {
+        let name = names.iter().copied().max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap();
+        (format!("{title} ({name})"), rate(name))
+    };
+    let rows = match way {
+        Way::Postgres => vec![single(RIVER), single(GRAPHILE), best("the faster", &[RIVER, GRAPHILE])],
+        Way::Embedded if load.batch == 1 => vec![single(BULLMQ)],
+        Way::Embedded | Way::Http => vec![best("the fastest", &[BULLMQ, RIVER, GRAPHILE])],
+    };
+    for (against, theirs) in rows {
+        report.row(&load.measure(way.name()), &against, theirs, Better::Higher);
+    }
+}
+
+/// Creates an empty database and returns its URL.
+fn new_database() -> String {
+    format!("{}?sslmode=disable", POSTGRES.database().0)
+}
+
+fn docfold_rate(system: &SystemRunner, way: Way, load: Load) -> f64 {
+    system.block_on(async {
+        if way == Way::Postgres {
+            let storage = PostgresJobs::connect(&new_database()).await.unwrap();
+            return ours(storage, way, load, load.jobs_on_postgres()).await;
+        }
+        let data = tempfile::tempdir().unwrap();
+        ours(SledJobs::open(&data).await.unwrap(), way, load, load.jobs(16)).await
+    })
+}
+
+fn peer_rate(name: &str, load: Load) -> f64 {
+    match name {
+        BULLMQ => bullmq(load, load.jobs(if load.batch > 1 { 4 } else { 3 })),
+        RIVER => theirs(&["river", &new_database()], load, load.jobs_on_postgres()),
+        GRAPHILE => theirs(&["graphile", &new_database()], load, load.jobs_on_postgres()),
+        _ => unreachable!("{name} is not a peer"),
+    }
 }
 
 /// A peer checks its own results, and prints its seconds.
-fn theirs(arguments: &[&str], threads: usize, jobs: u64) -> f64 {
-    jobs as f64
-        / Finished::of(peer(arguments).args([jobs.to_string(), threads.to_string()]))
-            .ok()
-            .trim()
-            .parse::<f64>()
-            .unwrap()
+fn theirs(arguments: &[&str], load: Load, jobs: u64) -> f64 {
+    let numbers = [jobs.to_string(), load.threads.to_string(), load.batch.to_string()];
+    let seconds: f64 = Finished::of(peer(arguments).args(numbers)).ok().trim().parse().unwrap();
+    jobs as f64 / seconds
 }
 
-fn bullmq(threads: usize, jobs: u64) -> f64 {
+fn bullmq(load: Load, jobs: u64) -> f64 {
     let (directory, [port]) = (Sandbox::new(), free_ports());
     let mut redis = Command::new("redis-server");
     redis.args([
@@ -90,7 +222,7 @@ fn bullmq(threads: usize, jobs: u64) -> f64 {
     ]);
     let _redis = Running::start(redis.args(["--logfile", "log"]).current_dir(directory.path("")));
     eventually("Redis is up", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
-    theirs(&["bullmq", &port.to_string()], threads, jobs)
+    theirs(&["bullmq", &port.to_string()], load, jobs)
 }
 
 async fn until_succeeded(scheduler: &Scheduler, jobs: u64) {
@@ -99,14 +231,14 @@ async fn until_succeeded(scheduler: &Scheduler, jobs: u64) {
     }
 }
 
-async fn ours(storage: impl Storage<JobRecord>, threads: usize, jobs: u64, over_http: bool) -> f64 {
+async fn ours(storage: impl Storage<JobRecord>, way: Way, load: Load, jobs: u64) -> f64 {
     let calls = Arc::new(AtomicU64::new(0));
     let counter = calls.clone();
     let nothing = move |payload: &[u8]| {
         counter.fetch_add((payload == PAYLOAD).into(), Relaxed);
         Ok::<_, String>(Vec::new())
     };
-    let scheduler = Scheduler::new(nothing, threads, storage).await.unwrap();
+    let scheduler = Scheduler::new(nothing, load.threads, storage).await.unwrap();
     let (api, [port]) = (Api::builder().scheduler(scheduler.clone()).build(), free_ports());
     let server = HttpServer::new(move || App::new().service(api.scope("")))
         .disable_signals()
@@ -116,13 +248,20 @@ async fn ours(storage: impl Storage<JobRecord>, threads: usize, jobs: u64, over_
     let handle = server.handle();
     actix_rt::spawn(server);
 
+    let batches_taken = AtomicU64::new(0);
     let started = Instant::now();
     let submit = async || {
-        if over_http {
+        if way == Way::Http {
             return post(port, jobs / SUBMITTERS).await;
         }
-        for _ in 0..jobs / SUBMITTERS {
-            scheduler.queue(PAYLOAD.to_vec()).await.unwrap();
+        // The submitters draw on one count, as those of the peers do.
+        while batches_taken.fetch_add(1, Relaxed) < jobs / load.batch {
+            if load.batch == 1 {
+                scheduler.queue(PAYLOAD.to_vec()).await.unwrap();
+            } else {
+                let batch = (0..load.batch).map(|_| NewJob::new(PAYLOAD.to_vec()));
+                scheduler.submit_all(batch).await.unwrap();
+            }
         }
     };
     join_all((0..SUBMITTERS).map(|_| submit())).await;

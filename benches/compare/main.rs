@@ -1,6 +1,10 @@
-//! docfold beside Kafka Streams, BullMQ and River. `docs/performance.md` has the method.
+//! docfold beside Kafka Streams, BullMQ, River and Graphile Worker. `docs/performance.md` has the method.
 //!
 //! `just bench [quick] [once] [alone] [PART...]`, where a part is one of [`PARTS`].
+//!
+//! Further words narrow the part `jobs`: `embedded`, `http` or `postgres` choose how docfold runs, `singly` or
+//! `batches` how jobs are submitted, and `threads=N` how many run at once. For example,
+//! `just bench jobs once alone postgres singly threads=4` takes one sample of docfold and runs no peer.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -58,7 +62,10 @@ fn main() {
         contenders: if given("alone") { &[DOCFOLD] } else { &[DOCFOLD, STREAMS] },
     };
     let wanted = |part: &str| given(part) || !PARTS.into_iter().any(given);
-    assert!(peer(&["build"]).status().unwrap().success() && peer(&["versions"]).status().unwrap().success());
+    if !given("alone") {
+        assert!(peer(&["build"]).status().unwrap().success());
+        assert!(peer(&["versions"]).status().unwrap().success());
+    }
 
     let mut report = Report::default();
     if PARTS.into_iter().any(|part| part != "jobs" && wanted(part)) {
@@ -80,7 +87,7 @@ fn main() {
         failover::compare(&plan, &COLD.scaled(&plan), &mut report);
     }
     if wanted("jobs") {
-        jobs::compare(&plan, &mut report);
+        jobs::compare(&plan, &jobs::Selection::of(&arguments), &mut report);
     }
     let chart = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
     std::fs::write(chart, report.chart()).unwrap();

@@ -14,7 +14,7 @@ pub enum Better {
 struct Row {
     measure: String,
     ours: f64,
-    peer: &'static str,
+    peer: String,
     theirs: f64,
     better: Better,
 }
@@ -58,9 +58,9 @@ impl Report {
         }
     }
 
-    pub fn row(&mut self, measure: &str, peer: &'static str, theirs: f64, better: Better) {
+    pub fn row(&mut self, measure: &str, peer: &str, theirs: f64, better: Better) {
         let ours = self.median(measure, DOCFOLD);
-        self.rows.push(Row { measure: measure.to_owned(), ours, peer, theirs, better });
+        self.rows.push(Row { measure: measure.to_owned(), ours, peer: peer.to_owned(), theirs, better });
     }
 
     pub fn table(&self) -> String {

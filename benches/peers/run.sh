@@ -4,18 +4,19 @@
 #
 #   run.sh build | versions | lint
 #   run.sh streams BROKERS APPLICATION_ID INPUT_TOPIC OUTPUT_TOPIC STATE_DIR CACHE_BYTES THREADS STANDBYS
-#   run.sh bullmq REDIS_PORT JOBS THREADS
-#   run.sh river POSTGRES_URL JOBS THREADS
+#   run.sh bullmq REDIS_PORT JOBS THREADS BATCH
+#   run.sh river POSTGRES_URL JOBS THREADS BATCH
+#   run.sh graphile POSTGRES_URL JOBS THREADS BATCH
 #
 # streams runs until SIGTERM. Options in STREAMS_JAVA_OPTIONS override its JVM settings.
-# bullmq and river print the seconds from the first submit to the last stored result.
+# bullmq, river and graphile print the seconds from the first submit to the last stored completion.
+# They submit BATCH jobs in each call, and use their call for a single job if BATCH is 1.
 set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
 root=$(cd "$here/../.." && pwd)
 out=$root/target/peers
 lib=$out/streams/lib
-modules=$here/bullmq/node_modules
 
 usage() {
     sed -n 's/^#   /usage: /p' "$0" >&2
@@ -26,16 +27,21 @@ compile_java() {
     javac -Xlint:all -Werror -cp "$lib/*" -d "$1" "$here/streams/Fold.java"
 }
 
+fetch_node() {
+    if ! cmp -s "$here/$1/package-lock.json" "$here/$1/node_modules/.installed"; then
+        (cd "$here/$1" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error)
+        cp "$here/$1/package-lock.json" "$here/$1/node_modules/.installed"
+    fi
+}
+
 fetch() {
     if ! cmp -s "$here/streams/pom.xml" "$lib/pom.xml"; then
         rm -rf "$lib"
         mvn -q -B -f "$here/streams/pom.xml" dependency:copy-dependencies -DoutputDirectory="$lib"
         cp "$here/streams/pom.xml" "$lib/pom.xml"
     fi
-    if ! cmp -s "$here/bullmq/package-lock.json" "$modules/.installed"; then
-        (cd "$here/bullmq" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error)
-        cp "$here/bullmq/package-lock.json" "$modules/.installed"
-    fi
+    fetch_node bullmq
+    fetch_node graphile
 }
 
 build() {
@@ -48,6 +54,7 @@ versions() {
     echo "Kafka Streams $(sed -n '/>kafka-streams</{n;s/[^0-9.]//gp;}' "$here/streams/pom.xml")"
     echo "BullMQ $(sed -n 's/.*"bullmq": "\(.*\)".*/\1/p' "$here/bullmq/package.json")"
     echo "River $(sed -n 's|.*riverqueue/river v||p' "$here/river/go.mod")"
+    echo "Graphile Worker $(sed -n 's/.*"graphile-worker": "\(.*\)".*/\1/p' "$here/graphile/package.json")"
 }
 
 lint() {
@@ -60,10 +67,12 @@ lint() {
     if echo "$report" | grep -E '^\[(WARN|ERROR)\]'; then status=1; fi
     if gofmt -l "$here/river" | grep .; then status=1; fi
     go -C "$here/river" vet . || status=1
-    cd "$here/bullmq"
-    "$modules/.bin/eslint" --max-warnings 0 . || status=1
-    "$modules/.bin/tsc" --allowJs --checkJs --strict --noEmit --skipLibCheck \
-        --module nodenext --target es2022 --types node jobs.js || status=1
+    for peer in bullmq graphile; do
+        cd "$here/$peer"
+        node_modules/.bin/eslint --max-warnings 0 . || status=1
+        node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck \
+            --module nodenext --target es2022 --types node jobs.js || status=1
+    done
     return $status
 }
 
@@ -89,6 +98,11 @@ streams)
         -cp "$out/streams/classes:$lib/*" Fold "$@"
     ;;
 bullmq) exec node "$here/bullmq/jobs.js" "$@" ;;
+graphile)
+    # Without this variable, Graphile Worker formats a log line for every job that succeeds.
+    export NO_LOG_SUCCESS=1
+    exec node "$here/graphile/jobs.js" "$@"
+    ;;
 river) exec "$out/river" "$@" ;;
 *) usage ;;
 esac

@@ -1,6 +1,6 @@
 // Times jobs on BullMQ from the first submit to the last stored result, and prints the seconds.
 //
-//   node jobs.js REDIS_PORT JOBS THREADS
+//   node jobs.js REDIS_PORT JOBS THREADS BATCH
 import { randomUUID } from "node:crypto";
 import { Queue, Worker } from "bullmq";
 
@@ -22,9 +22,10 @@ function fail(error) {
  * @param {number} port
  * @param {number} jobs
  * @param {number} threads
+ * @param {number} batch
  * @returns {Promise<number>} seconds
  */
-async function run(port, jobs, threads) {
+async function run(port, jobs, threads, batch) {
   const name = randomUUID();
   // Given options and not a client, the queue and the worker each open their own connections, so
   // submits do not hold up completions. BullMQ requires unlimited retries for workers.
@@ -63,8 +64,13 @@ async function run(port, jobs, threads) {
   let submitted = 0;
   const submit = async () => {
     while (submitted < jobs) {
-      submitted += 1;
-      await queue.add("nothing", PAYLOAD);
+      const count = Math.min(batch, jobs - submitted);
+      submitted += count;
+      if (batch === 1) {
+        await queue.add("nothing", PAYLOAD);
+      } else {
+        await queue.addBulk(Array.from({ length: count }, () => ({ name: "nothing", data: PAYLOAD })));
+      }
     }
   };
   const start = performance.now();
@@ -83,10 +89,10 @@ async function run(port, jobs, threads) {
 }
 
 const args = process.argv.slice(2).map(Number);
-if (args.length !== 3 || !args.every((arg) => Number.isInteger(arg) && arg > 0)) {
-  fail("usage: jobs.js REDIS_PORT JOBS THREADS");
+if (args.length !== 4 || !args.every((arg) => Number.isInteger(arg) && arg > 0)) {
+  fail("usage: jobs.js REDIS_PORT JOBS THREADS BATCH");
 }
-const [port, jobs, threads] = args;
+const [port, jobs, threads, batch] = args;
 // Lets V8 compile the hot paths and Redis cache the scripts.
-await run(port, Math.ceil(jobs / 5), threads);
-console.log((await run(port, jobs, threads)).toFixed(6));
+await run(port, Math.ceil(jobs / 5), threads, batch);
+console.log((await run(port, jobs, threads, batch)).toFixed(6));

@@ -1,6 +1,6 @@
 // Times jobs on River from the first submit to the last stored result, and prints the seconds.
 //
-//	river POSTGRES_URL JOBS THREADS
+//	river POSTGRES_URL JOBS THREADS BATCH
 package main
 
 import (
@@ -38,13 +38,14 @@ func main() {
 }
 
 func bench(ctx context.Context, args []string) error {
-	usage := errors.New("usage: river POSTGRES_URL JOBS THREADS")
-	if len(args) != 3 {
+	usage := errors.New("usage: river POSTGRES_URL JOBS THREADS BATCH")
+	if len(args) != 4 {
 		return usage
 	}
 	jobs, badJobs := strconv.Atoi(args[1])
 	threads, badThreads := strconv.Atoi(args[2])
-	if badJobs != nil || badThreads != nil || jobs < 1 || threads < 1 {
+	batch, badBatch := strconv.Atoi(args[3])
+	if errors.Join(badJobs, badThreads, badBatch) != nil || min(jobs, threads, batch) < 1 {
 		return usage
 	}
 
@@ -83,7 +84,7 @@ func bench(ctx context.Context, args []string) error {
 
 	// Prepares the statements on each connection.
 	warmUp := (jobs + 4) / 5
-	if _, err := run(ctx, client, warmUp); err != nil {
+	if _, err := run(ctx, client, warmUp, batch); err != nil {
 		return err
 	}
 	// Does what autovacuum would have done on a database in use. Otherwise the timed run could
@@ -91,7 +92,7 @@ func bench(ctx context.Context, args []string) error {
 	if _, err := pool.Exec(ctx, "VACUUM ANALYZE river_job"); err != nil {
 		return err
 	}
-	elapsed, err := run(ctx, client, jobs)
+	elapsed, err := run(ctx, client, jobs, batch)
 	if err != nil {
 		return err
 	}
@@ -135,8 +136,24 @@ func open(ctx context.Context, url string) (*pgxpool.Pool, error) {
 	return pool, nil
 }
 
+// submit returns once count copies of the job are committed.
+func submit(ctx context.Context, client *river.Client[pgx.Tx], job nothing, count int) error {
+	if count == 1 {
+		_, err := client.Insert(ctx, job, nil)
+		return err
+	}
+	params := make([]river.InsertManyParams, count)
+	for i := range params {
+		params[i].Args = job
+	}
+	// InsertManyFast uses COPY in an ordinary transaction, so it is as durable as InsertMany.
+	// Unlike the other contenders, it does not return the ids of the jobs.
+	_, err := client.InsertManyFast(ctx, params)
+	return err
+}
+
 // run submits jobs and returns the time until the last completion was stored.
-func run(ctx context.Context, client *river.Client[pgx.Tx], jobs int) (time.Duration, error) {
+func run(ctx context.Context, client *river.Client[pgx.Tx], jobs, batch int) (time.Duration, error) {
 	// River sends these once it has stored the outcome, so nothing has to poll the table.
 	// It drops events that do not fit the channel.
 	events, unsubscribe := client.SubscribeConfig(&river.SubscribeConfig{
@@ -151,12 +168,15 @@ func run(ctx context.Context, client *river.Client[pgx.Tx], jobs int) (time.Dura
 	start := time.Now()
 	for range submitters {
 		group.Go(func() error {
-			for submitted.Add(1) <= int64(jobs) {
-				if _, err := client.Insert(ctx, job, nil); err != nil {
+			for {
+				before := int(submitted.Add(int64(batch))) - batch
+				if before >= jobs {
+					return nil
+				}
+				if err := submit(ctx, client, job, min(batch, jobs-before)); err != nil {
 					return err
 				}
 			}
-			return nil
 		})
 	}
 	group.Go(func() error {
