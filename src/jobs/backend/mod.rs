@@ -97,6 +97,11 @@ impl Ticket {
         self.decide(Self::REVOKED)
     }
 
+    #[cfg(feature = "postgres")]
+    pub fn is_unused(&self) -> bool {
+        self.0.load(SeqCst) == Self::UNUSED
+    }
+
     pub fn is_revoked(&self) -> bool {
         self.0.load(SeqCst) == Self::REVOKED
     }

@@ -182,6 +182,7 @@ impl<'a> QueueClaim<'a> {
         let held = Held {
             queue: self.queue.clone(),
             priority: job.priority,
+            rank: job.rank,
             payload_bytes: claimed.payload.len(),
             lease,
             ticket: claimed.ticket.clone(),

@@ -1,5 +1,6 @@
 //! What a node's tasks share: its claims, and its scheduler.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ use crate::model::{Id, QueueName, milliseconds};
 pub(super) struct Held {
     pub queue: QueueName,
     pub priority: i32,
+    pub rank: u64,
     pub payload_bytes: usize,
     pub lease: Id,
     pub ticket: Ticket,
@@ -32,6 +34,8 @@ pub(super) struct Node {
     pub held: Mutex<HashMap<Id, Held>>,
     /// The queues in which this is the node that starts nothing new, so that a suspect can run alone.
     pub making_way: Mutex<HashSet<QueueName>>,
+    /// By queue, the priority below which claims have had to give way since this round began.
+    overtaken: Mutex<HashMap<QueueName, i64>>,
     pub has_claimed: Notify,
     /// Bounded by the claims, the callers who wait, and one step of reaping a tick.
     work: mpsc::UnboundedSender<WorkRequest>,
@@ -44,6 +48,7 @@ impl Node {
             lease,
             held: Mutex::default(),
             making_way: Mutex::default(),
+            overtaken: Mutex::default(),
             has_claimed: Notify::new(),
             work,
             scheduler: OnceLock::new(),
@@ -72,9 +77,14 @@ impl Node {
     }
 
     /// Hands back those of the claimed jobs that are `unwanted` and have not started.
+    ///
+    /// It begins with the last to start, so that a worker cannot get a job ahead of one that was handed back.
     pub fn hand_back(&self, unwanted: impl Fn(Id, &Held) -> bool) {
-        for (id, held) in self.held.lock().iter() {
-            if unwanted(*id, held) && held.ticket.revoke() {
+        let held = self.held.lock();
+        let mut jobs: Vec<_> = held.iter().filter(|(id, held)| unwanted(**id, held)).collect();
+        jobs.sort_unstable_by_key(|(_, held)| (held.priority, Reverse(held.rank)));
+        for (id, held) in jobs {
+            if held.ticket.revoke() {
                 let authority = Authority::Settler { lease: held.lease, started: false };
                 self.request(WorkRequest::Rule(Ruling {
                     id: *id,
@@ -88,6 +98,36 @@ impl Node {
 
     /// A job of `priority` is waiting in `queue`, so no job of a lower one may start ahead of it.
     pub fn make_way_for(&self, queue: &QueueName, priority: i64) {
+        let mut overtaken = self.overtaken.lock();
         self.hand_back(|_, held| held.queue == *queue && i64::from(held.priority) < priority);
+        let highest = overtaken.entry(queue.clone()).or_insert(priority);
+        *highest = priority.max(*highest);
+    }
+
+    /// The queues with a job that was claimed ahead at least `age` ago, and has still not started.
+    pub fn queues_with_spares(&self, age: Duration) -> HashSet<QueueName> {
+        let held = self.held.lock();
+        let waiting = held.values().filter(|held| held.ticket.is_unused());
+        let old = waiting.filter(|held| held.spare_since.is_some_and(|since| since.elapsed() >= age));
+        old.map(|held| held.queue.clone()).collect()
+    }
+
+    /// Every verdict that `make_way_for` has given so far is among the requests once this returns.
+    pub fn begin_round(&self) {
+        self.overtaken.lock().clear();
+    }
+
+    /// Records a round's claims. Those that it made ahead give way to what has come while it ran.
+    pub fn hold(&self, leases: Vec<(Id, Held)>) {
+        if leases.is_empty() {
+            return;
+        }
+        let overtaken = self.overtaken.lock();
+        self.held.lock().extend(leases);
+        self.hand_back(|_, held| {
+            held.spare_since.is_some()
+                && overtaken.get(&held.queue).is_some_and(|by| i64::from(held.priority) < *by)
+        });
+        self.has_claimed.notify_one();
     }
 }

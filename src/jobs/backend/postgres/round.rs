@@ -117,12 +117,10 @@ impl<'a> Round<'a> {
             let job = self.jobs.get(&ruling.id).map(|row| row.job.clone());
             ruling.answer(Ok(job));
         }
+        drop(held);
         let mut answers = Vec::new();
         for claim in self.claims {
-            if !claim.leases.is_empty() {
-                self.node.has_claimed.notify_one();
-            }
-            held.extend(claim.leases);
+            self.node.hold(claim.leases);
             answers.push(claim.claims);
         }
         answers

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Database};
 use super::node::Node;
+use super::notices::ABOVE_ALL;
 use super::rows;
 use super::ruling::{Authority, Ruling};
 use super::work::WorkRequest;
@@ -24,7 +25,9 @@ pub(super) async fn return_spares(node: Arc<Node>) {
     loop {
         node.has_claimed.notified().await;
         tokio::time::sleep(SPARE_PATIENCE).await;
-        node.hand_back(|_, held| held.spare_since.is_some_and(|since| since.elapsed() >= SPARE_PATIENCE));
+        for queue in node.queues_with_spares(SPARE_PATIENCE) {
+            node.make_way_for(&queue, ABOVE_ALL);
+        }
     }
 }
 

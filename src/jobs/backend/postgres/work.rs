@@ -45,6 +45,7 @@ pub(super) async fn run(
             let Some(first) = requests.recv().await else { return };
             agenda.add(first);
         }
+        node.begin_round();
         agenda.fill(&mut requests);
         let mut round =
             Round::new(&node, agenda.claims.iter().map(|(queue, demand, _)| (queue.clone(), *demand)));
