@@ -155,18 +155,27 @@ impl Deployment {
         messages
     }
 
-    /// Waits until the group has committed all of the input, and all that it routed.
+    /// Waits until the group has committed all of the input, and all that it routed. It gives up only
+    /// when the group stands still, since a large input takes long on a busy machine.
     pub fn drained(&self) {
         let (consumer, routing) = (self.consumer("read_uncommitted"), format!("{}-routing", self.output));
-        let caught_up = |topic: &str| {
+        let lag_of = |topic: &str| {
             let wait = Duration::from_secs(2);
             let list = Some(Self::partitions(&consumer, topic)).filter(|list| list.count() > 0)?;
-            consumer.committed_offsets(list, wait).ok()?.elements().iter().try_for_each(|element| {
+            let mut lag = 0;
+            for element in consumer.committed_offsets(list, wait).ok()?.elements() {
                 let (_, end) = consumer.fetch_watermarks(topic, element.partition(), wait).ok()?;
-                (element.offset().to_raw()?.max(0) >= end).then_some(())
-            })
+                lag += (end - element.offset().to_raw()?.max(0)).max(0);
+            }
+            Some(lag)
         };
-        eventually("the group has caught up", || caught_up(&self.input).and_then(|()| caught_up(&routing)));
+        let mut lowest = (i64::MAX, i64::MAX);
+        while lowest != (0, 0) {
+            let what = format!("the lags of the input and of the routing topic fall below {lowest:?}");
+            lowest = eventually(&what, || {
+                Some((lag_of(&self.input)?, lag_of(&routing)?)).filter(|lags| *lags < lowest)
+            });
+        }
     }
 
     pub fn outputs(&self) -> BTreeMap<String, Vec<Doc>> {
