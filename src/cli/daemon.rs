@@ -70,14 +70,16 @@ impl Daemon {
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
         let mut api = api_settings(options, &url);
 
-        if !options.job_storage.is_shared() && queues.first().is_some_and(|default| !default.has_processor) {
+        let default_is_closed =
+            !options.job_storage.is_shared() && queues.first().is_some_and(|default| !default.has_processor);
+        if default_is_closed {
             api = api.close_default_queue();
         }
         let scheduler = start_scheduler(options, queues).await?;
         let mut change_jobs = None;
         if let Some(scheduler) = &scheduler {
             api = api.scheduler(scheduler.clone());
-            change_jobs = Some(options.jobs.change_jobs(scheduler)?);
+            change_jobs = Some(options.jobs.change_jobs(scheduler, default_is_closed)?);
             if let Some(topic) = result_topic {
                 api = api.result_topic(ResultTopic::start(topic, scheduler)?);
             }

@@ -276,7 +276,11 @@ impl List {
             return Ok(show::json(&page)?);
         }
         let rows = page.jobs.iter().map(|job| {
-            let note = job.error.as_ref().or(job.key.as_ref()).map(|note| excerpt(note)).unwrap_or_default();
+            let mut note =
+                job.error.as_ref().or(job.key.as_ref()).map(|note| excerpt(note)).unwrap_or_default();
+            if job.queue != queue.unwrap_or("default") {
+                note = format!("(in {}) {note}", job.queue);
+            }
             [
                 job.id.to_string(),
                 job.status.to_string(),

@@ -258,11 +258,20 @@ pub(super) async fn export(state: Data<State>) -> Answer {
     state.job_answers.export(state.scheduler()?.export().map_ok(ExportedJob::from)).await
 }
 
+/// Unknown parameters are ignored only where there is one queue, so that a misspelling cannot switch another.
+fn queue_to_switch(state: &State, request: &HttpRequest) -> Answer<Scheduler> {
+    let query = match state.scheduler()?.queues().count() {
+        1 => Query::lenient(request.query_string())?,
+        _ => Query::parse(request.query_string(), &["queue"])?,
+    };
+    state.queue(&query)
+}
+
 /// Start no more jobs of a queue
 #[utoipa::path(post, path = "/v1/scheduler/pause", params(("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
     responses((status = 200, description = "Paused", body = Paused)))]
 pub(super) async fn pause(state: Data<State>, request: HttpRequest) -> Answer {
-    state.queue(&Query::lenient(request.query_string())?)?.pause().await?;
+    queue_to_switch(&state, &request)?.pause().await?;
     Ok(HttpResponse::Ok().json(Paused { paused: true }))
 }
 
@@ -270,6 +279,6 @@ pub(super) async fn pause(state: Data<State>, request: HttpRequest) -> Answer {
 #[utoipa::path(post, path = "/v1/scheduler/resume", params(("queue" = Option<String>, Query, description = "The name of a queue; `default` if it is left out")),
     responses((status = 200, description = "Running", body = Paused)))]
 pub(super) async fn resume(state: Data<State>, request: HttpRequest) -> Answer {
-    state.queue(&Query::lenient(request.query_string())?)?.resume().await?;
+    queue_to_switch(&state, &request)?.resume().await?;
     Ok(HttpResponse::Ok().json(Paused { paused: false }))
 }

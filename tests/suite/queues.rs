@@ -137,3 +137,22 @@ fn a_service_learns_the_queue_the_key_and_the_trace() {
         assert!(head.iter().any(|found| found == line), "no {line} in {head:?}");
     }
 }
+
+#[test]
+fn a_purge_reaches_a_queue_that_only_a_reprocessing_has_filled() {
+    let mut daemon = configured("", "[queues.index]\ncommand = ['cat']");
+    let web = daemon.web();
+    json(web.post("/v1/documents", r#"{"Url":"u","FetchTime":1,"Text":"secret"}"#), 200);
+    for command in ["reprocess --all --queue index", "purge u"] {
+        daemon.sandbox.run(&format!("doc {command} --server {}", web.base)).ok();
+    }
+    let job = json(web.get("/v1/documents/job?url=u&queue=index"), 200);
+    assert!(web.result(job["id"].as_str().unwrap()).contains(r#""Blocked":true"#));
+    assert_eq!(web.stats()["jobs"]["queued"], 0);
+}
+
+#[test]
+fn a_misspelt_parameter_pauses_no_queue() {
+    let mut daemon = configured("", TWO_QUEUES);
+    json(daemon.web().post("/v1/scheduler/pause?queu=index", ""), 400);
+}

@@ -80,11 +80,17 @@ impl JobSettings {
         self.all().any(|(_, settings)| settings.wants_changes())
     }
 
-    /// Where updates feed no queue, `default` still gets the jobs of purges and repairs.
-    pub fn change_jobs(&self, scheduler: &Scheduler) -> Result<ChangeJobs> {
+    /// Where updates feed no queue, a reprocessing may have given pages to any. So each then gets the jobs of
+    /// purges and repairs, other than a `default` that nothing runs.
+    pub fn change_jobs(&self, scheduler: &Scheduler, default_is_closed: bool) -> Result<ChangeJobs> {
         let mut feeds = Vec::new();
         for (name, settings) in self.all() {
-            feeds.extend(settings.change_jobs(scheduler.in_queue(name.as_str())?));
+            let queue = scheduler.in_queue(name.as_str())?;
+            if self.wants_changes() {
+                feeds.extend(settings.change_jobs(queue));
+            } else if !(name.is_default() && default_is_closed) {
+                feeds.push(ChangeJobs::without_updates(queue));
+            }
         }
         let fed = feeds.into_iter().reduce(ChangeJobs::and);
         Ok(fed.unwrap_or_else(|| ChangeJobs::without_updates(scheduler.clone())))

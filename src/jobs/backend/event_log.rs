@@ -49,7 +49,7 @@ impl Retained {
                 "the cursor {cursor} is past retention, so events after it have expired; {advice}"
             ))),
             Some(cursor) if cursor > self.last => Err(Error::Conflict(format!(
-                "the cursor {cursor} is ahead of every event, so it is from other jobs than these; {advice}"
+                "the cursor {cursor} is ahead of every event, so it belongs to another job storage; {advice}"
             ))),
             Some(cursor) => Ok(cursor),
         }
