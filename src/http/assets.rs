@@ -19,7 +19,15 @@ const ASSETS: &[(&str, &str)] = &files![
     "jobs.js",
     "documents.js",
     "browse.js",
-    "confirm.js"
+    "confirm.js",
+    "page-operations.js",
+    "queues.js",
+    "queue-cards.js",
+    "job-list.js",
+    "job-panel.js",
+    "bulk.js",
+    "pause.js",
+    "submit.js"
 ];
 
 /// The page's links are relative, so it must be reached with a slash at the end.

@@ -2,34 +2,7 @@
 // violation or a request to another origin.
 
 import assert from 'node:assert/strict';
-import { after, before, test } from 'node:test';
-import { launchBrowser, withDashboard } from './harness.js';
-
-const MARKUP = '<img src=x onerror=alert(1)><b>bold</b>';
-const LATER = { delay: 3600 };
-
-let browser;
-before(async () => {
-  browser = await launchBrowser();
-});
-after(() => browser?.close());
-
-const scenario = (name, options, body) => test(name, (t) => withDashboard(t, browser, options, body));
-const see = (scope, text) => scope.getByText(text).first().waitFor();
-const press = (scope, name) => scope.getByRole('button', { name, exact: true }).click();
-const region = (page, name) => page.getByRole('region', { name, exact: true });
-const details = (page) => page.getByRole('complementary', { name: 'Job details' });
-const status = (page, text) => page.getByRole('status').filter({ hasText: new RegExp(`^${text}$`) }).waitFor();
-
-/** Waits until the list shows exactly these jobs, in this order. */
-const listed = (page, ids) => page.waitForFunction(
-  (expected) => [...document.querySelectorAll('tbody a')].map((link) => link.title).join() === expected, ids.join());
-
-async function enter(page, label, text) {
-  const input = page.getByLabel(label, { exact: true });
-  await input.fill(text);
-  await input.press('Enter');
-}
+import { LATER, MARKUP, details, enter, listed, press, region, scenario, see, status } from './steps.js';
 
 scenario('filters jobs by status and by criteria', { refusals: [400] }, async ({ page, visit, submit }) => {
   await visit('jobs');

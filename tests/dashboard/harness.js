@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -26,13 +26,23 @@ export function launchBrowser() {
   });
 }
 
-async function startDaemon(t, { token, jobs }) {
+/** Writes the table of a named queue, which has the same processor as the default one. */
+const queueTable = ([name, settings]) => [
+  `[queues.${name}]`,
+  ...Object.entries({ command: ['sh', '-c', PROCESSOR], ...settings }).map(([key, value]) => `${key} = ${JSON.stringify(value)}`),
+  '',
+].join('\n');
+
+async function startDaemon(t, { token, jobs, queues }) {
   assert.ok(existsSync(BINARY), `${BINARY} does not exist; build it or set DOCFOLD`);
   const data = await mkdtemp(join(tmpdir(), 'docfold-dashboard-'));
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('DOCFOLD')));
   if (token) env.DOCFOLD_TOKEN = token;
   const processor = jobs ? ['--extended-fields', '--threads', '2', '--change-jobs', 'text', '--', 'sh', '-c', PROCESSOR] : [];
-  const child = spawn(BINARY, ['serve', '--listen', '127.0.0.1:0', '--data', data, ...processor], { env, stdio: ['ignore', 'ignore', 'pipe'] });
+  const config = join(data, 'docfold.toml');
+  await writeFile(config, Object.entries(queues).map(queueTable).join(''));
+  const args = ['serve', '--config', config, '--listen', '127.0.0.1:0', '--data', join(data, 'data'), ...processor];
+  const child = spawn(BINARY, args, { env, stdio: ['ignore', 'ignore', 'pipe'] });
   const closed = new Promise((resolve) => child.on('close', resolve));
   const stop = () => {
     child.kill('SIGKILL');
@@ -54,9 +64,12 @@ async function startDaemon(t, { token, jobs }) {
   return { origin, stop };
 }
 
-/** Runs `body` on a fresh daemon and page. `refusals` lists the error statuses that it provokes. */
-export async function withDashboard(t, browser, { token, jobs = true, refusals = [] }, body) {
-  const { origin, stop } = await startDaemon(t, { token, jobs });
+/**
+ * Runs `body` on a fresh daemon and page. `refusals` lists the error statuses that it provokes, `jobs` says
+ * whether the default queue has a processor, and `queues` gives the settings of each named queue.
+ */
+export async function withDashboard(t, browser, { token, jobs = true, queues = {}, refusals = [] }, body) {
+  const { origin, stop } = await startDaemon(t, { token, jobs, queues });
   const context = await browser.newContext({ viewport: { width: 1400, height: 900 }, colorScheme: 'light' });
   context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();

@@ -6,7 +6,9 @@
  * @typedef {{ emitted: number, unchanged: number, conflicts: number, rejected: number,
  *   blocked: number, live_actors: number }} DocumentStats
  * @typedef {Record<Status, number> & { oldest_queued_seconds: number | null, paused: boolean,
- *   threads: number, busy: number, processed: number, unavailable: string | null }} JobStats
+ *   threads: number, busy: number, processed: number, unavailable: string | null, unretried: number,
+ *   rate: string | null }} JobStats
+ * @typedef {Record<string, JobStats>} Queues
  * @typedef {{ topic: string, partition: number, committed: number | null, end: number | null,
  *   lag: number | null }} Partition
  * @typedef {{ phase: 'joining' | 'restoring' | 'running' | 'stalled', restore_remaining: number,
@@ -14,7 +16,7 @@
  * @typedef {{ used_bytes: number, free_bytes: number }} DiskStats
  * @typedef {{ version: string, uptime_seconds: number, ready: boolean, reason: string | null,
  *   documents: DocumentStats | null, jobs: JobStats | null, kafka: KafkaStats | null,
- *   disk: DiskStats | null }} Stats
+ *   disk: DiskStats | null, queues: Queues | null, unsent_results: number | null }} Stats
  * @typedef {{ time: number, source: string, reason: string }} Reject
  * @typedef {{ Url: string, PubDate: U64, FetchTime: U64, FirstFetchTime: U64, Meta?: Record<string, string>,
  *   Deleted?: boolean, Generation?: U64, Blocked?: boolean }} Listed
@@ -24,7 +26,11 @@
  * @typedef {{ id: string, status: Status, error: string | null, attempts: number, priority: number,
  *   created_at: number, run_at: U64 | null, started_at: number | null, finished_at: number | null,
  *   timeout_ms: number | null, key: string | null, version: U64 | null, successor: string | null,
- *   idempotency_key: string | null, labels: Record<string, string>, purged: boolean }} Job
+ *   idempotency_key: string | null, labels: Record<string, string>, purged: boolean, queue: string,
+ *   retry_of: string | null, retried_as: string | null, traceparent: string | null }} Job
+ * @typedef {'retry' | 'cancel' | 'delete'} BulkAction
+ * @typedef {{ queue: string, status: Status, where: string[] }} JobSelection
+ * @typedef {{ matched: number, done: number }} Tally
  * @typedef {{ bytes: Uint8Array, truncated: boolean }} Preview
  */
 
@@ -32,6 +38,7 @@ const TOKEN_KEY = 'docfold.token';
 const TIMEOUT_MS = 15_000;
 const PREVIEW_BYTES = 4096;
 const STEP_PAGES = 1000;
+const STEP_JOBS = 500;
 
 /** Fires `unauthorized` when the server wants a token, and `refused` when it turned one down. */
 export const auth = new EventTarget();
@@ -119,22 +126,45 @@ export const documents = (query) => json(`v1/documents/list?${new URLSearchParam
 /**
  * Carries out an operation in steps, and returns how many pages it has matched.
  * @param {Operation} operation
- * @param {Pages & { dry_run?: boolean }} pages
+ * @param {Pages & { dry_run?: boolean, queue?: string }} pages only a reprocessing takes a queue
  * @param {(matched: number) => boolean} progress hears of each step, and says whether to go on
  */
-export async function operate(operation, pages, progress) {
+export async function operate(operation, { queue, ...pages }, progress) {
+  const query = queue ? `?${new URLSearchParams({ queue })}` : '';
   let matched = 0;
   let cursor = null;
   do {
-    const step = await json(`v1/documents/${operation}`, 'POST', JSON.stringify({ ...pages, cursor, limit: STEP_PAGES }));
+    const step = await json(`v1/documents/${operation}${query}`, 'POST', JSON.stringify({ ...pages, cursor, limit: STEP_PAGES }));
     matched += step.matched;
     cursor = step.next;
-  } while (progress(matched) && cursor !== null);
+  } while (cursor !== null && progress(matched));
   return matched;
 }
 
-/** @type {(url: string) => Promise<Job>} */
-export const latestJob = (url) => json(`v1/documents/job?${new URLSearchParams({ url })}`);
+/**
+ * Retries, cancels or deletes the selected jobs in steps, and returns the sums over the steps.
+ * @param {BulkAction} action
+ * @param {JobSelection & { dry_run?: boolean }} selection
+ * @param {(tally: Tally) => boolean} progress hears of each step, and says whether to go on
+ */
+export async function sweep(action, { queue, status, where, dry_run = false }, progress) {
+  const query = new URLSearchParams({ queue, status, dry_run: String(dry_run), limit: String(STEP_JOBS) });
+  for (const criterion of where) query.append('where', criterion);
+  const tally = { matched: 0, done: 0 };
+  for (;;) {
+    const step = await json(`v1/jobs/${action}?${query}`, 'POST');
+    tally.matched += step.matched;
+    tally.done += step.done;
+    if (!step.next || !progress(tally)) return tally;
+    query.set('cursor', step.next);
+  }
+}
+
+/** @type {(url: string, queue: string) => Promise<Job>} */
+export const latestJob = (url, queue) => json(`v1/documents/job?${new URLSearchParams({ url, queue })}`);
+
+/** @type {(queue: string, payload: string) => Promise<{ id: string }>} */
+export const submit = (queue, payload) => json(`v1/jobs?${new URLSearchParams({ queue })}`, 'POST', payload);
 
 /** @type {(query: URLSearchParams) => Promise<{ jobs: Job[], next: string | null }>} */
 export const jobs = (query) => json(`v1/jobs?${query}`);
@@ -148,8 +178,9 @@ export const cancel = (id) => json(`${jobPath(id)}/cancel`, 'POST');
 /** @type {(id: string) => Promise<{ id: string }>} */
 export const retry = (id) => json(`${jobPath(id)}/retry`, 'POST');
 
-/** @type {(paused: boolean) => Promise<{ paused: boolean }>} */
-export const setPaused = (paused) => json(`v1/scheduler/${paused ? 'pause' : 'resume'}`, 'POST');
+/** @type {(queue: string, paused: boolean) => Promise<{ paused: boolean }>} */
+export const setPaused = (queue, paused) =>
+  json(`v1/scheduler/${paused ? 'pause' : 'resume'}?${new URLSearchParams({ queue })}`, 'POST');
 
 /**
  * Reads only the start, since the whole may be many megabytes.

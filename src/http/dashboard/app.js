@@ -6,6 +6,7 @@ import { documentsView } from './documents.js';
 import { duration, fill, message } from './dom.js';
 import { jobsView } from './jobs.js';
 import { overviewView } from './overview.js';
+import { hasNamedQueues } from './queues.js';
 
 /**
  * @typedef {object} View
@@ -36,11 +37,18 @@ function showStatus(label, tone, trouble = null) {
   fill(byId('trouble'), trouble);
 }
 
+/** @type {(names: string[], state: string) => string} */
+const queuesAre = (names, state) => (names.length === 1 ? `Queue ${names[0]} ${state}` : `${names.length} queues ${state}`);
+
 /** @param {api.Stats} stats */
 function showStats(stats) {
+  const queues = stats.queues ?? {};
+  const named = hasNamedQueues(queues);
+  const paused = Object.keys(queues).filter((name) => queues[name].paused);
+  const unavailable = Object.keys(queues).filter((name) => queues[name].unavailable && !queues[name].paused);
   if (!stats.ready) showStatus('Not ready', 'failed', stats.reason);
-  else if (stats.jobs?.paused) showStatus('Paused', 'paused');
-  else if (stats.jobs?.unavailable) showStatus('Processor unavailable', 'paused');
+  else if (unavailable.length > 0) showStatus(named ? queuesAre(unavailable, 'unavailable') : 'Processor unavailable', 'paused');
+  else if (paused.length > 0) showStatus(named ? queuesAre(paused, 'paused') : 'Paused', 'paused');
   else showStatus('Ready', 'succeeded');
   fill(byId('about'), `v${stats.version} · up ${duration(stats.uptime_seconds)}`);
 }

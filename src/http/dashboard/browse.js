@@ -1,8 +1,8 @@
 // The Documents view's listing of the Urls that have a prefix.
 
 import * as api from './api.js';
-import { operationButton } from './confirm.js';
 import { card, clip, el, empty, route, row, table } from './dom.js';
+import { operationButton } from './page-operations.js';
 
 const PAGE_SIZE = '25';
 

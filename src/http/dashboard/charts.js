@@ -1,6 +1,7 @@
 // Turns polled statistics into time series and draws them.
 
 import { NONE, compact, duration, el, fill } from './dom.js';
+import { total } from './queues.js';
 
 /**
  * @typedef {import('./api.js').Stats} Stats
@@ -41,8 +42,8 @@ export class Timeline {
       time,
       updates: rate(updates),
       emitted: rate(({ documents }) => documents?.emitted ?? 0),
-      processed: rate(({ jobs }) => jobs?.processed ?? 0),
-      queued: stats.jobs?.queued ?? 0,
+      processed: rate(({ queues }) => total(queues, 'processed')),
+      queued: total(stats.queues, 'queued'),
       lag: stats.kafka?.lag ?? 0,
     });
   }

@@ -1,62 +1,99 @@
-// The dialog that counts the pages of a purge, an unblocking or a reprocessing, asks, and then carries it out.
+// This dialog counts what an action applies to, asks, and then carries the action out in steps.
 
-import * as api from './api.js';
-import { clip, count, el, fill, message } from './dom.js';
-
-const WORDS = {
-  purge: { verb: 'Purge', done: 'Purged', effect: 'Their texts and the contents of their jobs are removed, and their updates are dropped. This cannot be undone.' },
-  unblock: { verb: 'Unblock', done: 'Unblocked', effect: 'The next newer fetch of each page revives it.' },
-  reprocess: { verb: 'Reprocess', done: 'Queued', effect: 'A job for each page is queued, behind live work.' },
-};
-
-/** @param {number} pages */
-const pageCount = (pages) => `${count(pages)} ${pages === 1 ? 'page' : 'pages'}`;
-
-/** @param {api.Pages} pages */
-function scope(pages) {
-  if ('urls' in pages) return el('code', { class: 'wrap' }, clip(pages.urls.join(' '), 300));
-  if (!pages.prefix) return el('p', {}, 'Every live page');
-  return el('p', {}, 'Urls that start with ', el('code', { class: 'wrap' }, clip(pages.prefix, 300)));
-}
+import { el, fill, message, newestOnly } from './dom.js';
 
 /**
- * @param {api.Operation} operation
- * @param {api.Pages} pages
+ * Each `progress` callback hears of a step, and says whether to go on.
+ * @typedef {object} Action
+ * @property {string} title
+ * @property {string} verb
+ * @property {boolean} dangerous
+ * @property {HTMLElement[]} description A change to a control in it starts the count again.
+ * @property {(matched: number) => string} amount It words a count, such as "2 pages".
+ * @property {string} none It words a count of zero.
+ * @property {string} [leave] It names the button that declines.
+ * @property {(progress: (matched: number) => boolean) => Promise<number>} count It must change nothing.
+ * @property {(progress: (matched: number, report: string) => boolean) => Promise<string>} run It returns its last report.
+ */
+
+/**
+ * @param {Action} action
  * @param {() => void} changed called when the dialog closes, if anything may have changed
  */
-async function ask(operation, pages, changed) {
-  const { verb, done, effect } = WORDS[operation];
-  const state = el('p', { 'aria-live': 'polite' }, 'Counting…');
+export function confirmAction(action, changed) {
+  const description = el('fieldset', { class: 'stack', change: countMatches }, ...action.description);
+  const state = el('p', { 'aria-live': 'polite' });
+  const bar = el('progress', { hidden: true, 'aria-label': 'Progress' });
   const problem = el('p', { class: 'notice', role: 'alert' });
-  const leave = el('button', { type: 'button', autofocus: true, click: close }, 'Cancel');
-  const go = el('button', { type: 'button', class: operation === 'purge' ? 'danger' : 'primary', disabled: true, click: carryOut }, verb);
-  const dialog = el('dialog', { class: 'card', 'aria-label': `${verb} pages` },
-    el('div', { class: 'stack' }, el('h2', {}, `${verb} pages`), scope(pages), el('p', { class: 'muted' }, effect),
-      state, problem, el('div', { class: 'bar' }, leave, go)));
+  const leave = el('button', { type: 'button', autofocus: true, click: stopOrClose }, action.leave ?? 'Cancel');
+  const go = el('button', { type: 'button', class: action.dangerous ? 'danger' : 'primary', click: carryOut });
+  const dialog = el('dialog', { class: 'card', 'aria-label': action.title },
+    el('div', { class: 'stack' }, el('h2', {}, action.title), description, state, bar, problem,
+      el('div', { class: 'bar actions' }, leave, go)));
+  const newest = newestOnly();
+  let counts = 0;
   let begun = false;
-
-  /** @type {(word: string) => (matched: number) => boolean} */
-  const showing = (word) => (matched) => {
-    fill(state, `${word} ${pageCount(matched)} so far…`);
-    return dialog.open;
-  };
+  let running = false;
+  let stopping = false;
 
   /** @returns {void} */
-  function close() {
-    dialog.close();
+  function stopOrClose() {
+    if (!running) {
+      dialog.close();
+      return;
+    }
+    stopping = true;
+    fill(leave, 'Stopping…');
+  }
+
+  /** @returns {void} */
+  function countMatches() {
+    const turn = ++counts;
+    go.disabled = true;
+    fill(go, action.verb);
+    fill(state, 'Counting…');
+    fill(problem);
+    const counting = action.count((matched) => {
+      if (turn !== counts) return false;
+      fill(state, `Found ${action.amount(matched)} so far…`);
+      return dialog.open;
+    });
+    newest(counting, (matched) => {
+      fill(state, `This applies to ${matched ? action.amount(matched) : action.none}.`);
+      fill(go, `${action.verb} ${action.amount(matched)}`);
+      bar.max = Math.max(1, matched);
+      go.disabled = matched === 0;
+    }, (error) => {
+      fill(state);
+      fill(problem, message(error));
+    });
   }
 
   async function carryOut() {
-    begun = go.disabled = true;
+    begun = running = go.disabled = description.disabled = true;
+    stopping = bar.hidden = false;
+    bar.value = 0;
     fill(problem);
     fill(leave, 'Stop');
+    leave.focus();
+    let stopped = false;
     try {
-      fill(state, `${done} ${pageCount(await api.operate(operation, pages, showing(done)))}.`);
+      const report = await action.run((matched, soFar) => {
+        bar.value = matched;
+        fill(state, `${soFar} so far…`);
+        stopped = stopping || !dialog.open;
+        return !stopped;
+      });
+      fill(state, stopped ? `Stopped. ${report}.` : `${report}.`);
       go.remove();
     } catch (error) {
       fill(problem, `${message(error)} It is safe to try again.`);
+      // Some steps may have been done, so the count on the button no longer holds.
+      fill(go, 'Try again');
       go.disabled = false;
     }
+    running = false;
+    bar.hidden = true;
     fill(leave, 'Close');
   }
 
@@ -66,22 +103,5 @@ async function ask(operation, pages, changed) {
   });
   document.body.append(dialog);
   dialog.showModal();
-  try {
-    const matched = await api.operate(operation, { ...pages, dry_run: true }, showing('Found'));
-    fill(state, matched ? `This applies to ${pageCount(matched)}.` : 'This applies to no page.');
-    fill(go, `${verb} ${pageCount(matched)}`);
-    go.disabled = matched === 0;
-  } catch (error) {
-    fill(state);
-    fill(problem, message(error));
-  }
+  countMatches();
 }
-
-/**
- * @param {string} label
- * @param {api.Operation} operation
- * @param {api.Pages} pages
- * @param {() => void} changed
- */
-export const operationButton = (label, operation, pages, changed) =>
-  el('button', { type: 'button', class: operation === 'purge' && 'danger', click: () => ask(operation, pages, changed) }, label);

@@ -1,10 +1,11 @@
-// The Documents view: one Url's current state and its latest job, or the pages under a prefix.
+// The Documents view: one Url's current state and its latest jobs, or the pages under a prefix.
 
 import * as api from './api.js';
 import { listCard, statePill } from './browse.js';
-import { operationButton } from './confirm.js';
 import { card, clip, count, el, empty, facts, fill, message, newestOnly, notice, pill, route } from './dom.js';
-import { jobTimes } from './jobs.js';
+import { jobTimes } from './job-panel.js';
+import { operationButton } from './page-operations.js';
+import { DEFAULT_QUEUE, hasNamedQueues, queuesInUse } from './queues.js';
 
 /** Laying out megabytes of text would freeze the page. */
 const SHOWN_CHARACTERS = 20_000;
@@ -56,19 +57,27 @@ async function stateOf(url) {
   }
 }
 
-/** @param {string} url */
-async function jobCard(url) {
+/** @type {(url: string, queue: string, title: string) => Promise<HTMLElement>} */
+async function jobCard(url, queue, title) {
   try {
-    const job = await api.latestJob(url);
-    return card('Latest job',
+    const job = await api.latestJob(url, queue);
+    return card(title,
       el('div', { class: 'spread' },
-        pill(job.status), el('a', { href: route('jobs', { job: job.id }), 'data-focus': 'job' }, 'Open job')),
+        pill(job.status), el('a', { href: route('jobs', { queue, job: job.id }), 'data-focus': job.id }, 'Open job')),
       facts({ Attempts: count(job.attempts), ...jobTimes(job) }),
       job.error !== null && el('pre', { class: 'error', tabindex: '0' }, job.error));
   } catch (error) {
     const none = api.hasStatus(error, 404) || api.hasStatus(error, 501);
-    return card('Latest job', none ? empty('No job', message(error)) : notice(error));
+    return card(title, none ? empty('No job', message(error)) : notice(error));
   }
+}
+
+/** @param {string} url */
+async function jobCards(url) {
+  const queues = (await api.stats()).queues ?? {};
+  if (!hasNamedQueues(queues)) return jobCard(url, DEFAULT_QUEUE, 'Latest job');
+  const cards = await Promise.all(queuesInUse(queues).map((queue) => jobCard(url, queue, `Latest job in ${queue}`)));
+  return el('div', { class: 'stack' }, ...cards);
 }
 
 /** @param {unknown} error */
@@ -100,7 +109,7 @@ export function documentsView() {
 
   async function cards() {
     if (!url) return [await listCard(query, load)];
-    return Promise.all([stateOf(url).then((doc) => documentCard(doc, load)), jobCard(url)]);
+    return Promise.all([stateOf(url).then((doc) => documentCard(doc, load)), jobCards(url)]);
   }
 
   function load() {

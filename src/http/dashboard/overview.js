@@ -1,8 +1,10 @@
-// The Overview view: totals, live charts, workers, Kafka, disk and recent rejects.
+// The Overview view: totals, live charts, queues, workers, Kafka, disk and recent rejects.
 
 import * as api from './api.js';
 import { chart, meter } from './charts.js';
 import { NONE, card, clip, count, duration, el, empty, facts, fill, moment, notice, pill, route, row, size, table } from './dom.js';
+import { queueCards } from './queue-cards.js';
+import { hasNamedQueues, total } from './queues.js';
 
 const LOW_DISK_SHARE = 0.9;
 
@@ -20,14 +22,22 @@ const documentTiles = (stats) => [
   tile('Rejected', stats.rejected, stats.blocked ? `and ${count(stats.blocked)} of purged pages` : 'since the start', 'failed'),
 ];
 
-/** @param {api.JobStats} stats */
-function jobTiles(stats) {
-  /** @param {api.Status} status */
-  const list = (status) => route('jobs', { status });
+/** @param {api.Queues} queues */
+function jobTiles(queues) {
+  /**
+   * A tile counts the jobs of all queues, and links to the queue that has the most of them.
+   * @type {(status: api.Status, hint: string) => HTMLElement}
+   */
+  function statusTile(status, hint) {
+    const [fullest] = Object.keys(queues).sort((a, b) => queues[b][status] - queues[a][status]);
+    const params = new URLSearchParams({ status });
+    if (hasNamedQueues(queues) && queues[fullest][status] > 0) params.set('queue', fullest);
+    return tile(`Jobs ${status}`, total(queues, status), hint, status, route('jobs', params));
+  }
   return [
-    tile('Jobs queued', stats.queued, `${count(stats.running)} running`, 'queued', list('queued')),
-    tile('Jobs succeeded', stats.succeeded, `${count(stats.processed)} runs since the start`, 'succeeded', list('succeeded')),
-    tile('Jobs failed', stats.failed, `${count(stats.cancelled)} cancelled`, 'failed', list('failed')),
+    statusTile('queued', `${count(total(queues, 'running'))} running`),
+    statusTile('succeeded', `${count(total(queues, 'processed'))} runs since the start`),
+    statusTile('failed', `${count(total(queues, 'cancelled'))} cancelled`),
   ];
 }
 
@@ -40,7 +50,7 @@ function workers(stats) {
       el('p', { class: 'figure' }, count(stats.busy), el('small', {}, ` of ${count(stats.threads)} busy`)),
       stats.paused && pill('paused')),
     meter('Busy workers', stats.busy / stats.threads, 'running', stats.threads),
-    facts({ 'Oldest queued job': oldest === null ? NONE : duration(oldest) }),
+    facts({ 'Oldest queued job': oldest === null ? NONE : duration(oldest), 'Rate limit': stats.rate }),
     stats.unavailable !== null && notice(`The processor is unavailable: ${stats.unavailable}`));
 }
 
@@ -95,6 +105,7 @@ export function overviewView(timeline) {
   const partitions = liveTable('Partition list', ['Topic', 'Partition', 'Committed', 'End', 'Lag']);
   const rejects = liveTable('Reject list', ['Time', 'Source', 'Reason']);
   const tiles = el('div', { class: 'tiles' });
+  const queueList = el('div', { class: 'queues' });
   const phase = el('div');
   const resources = el('div', { class: 'stack' });
   const kafka = el('div', { class: 'thirds' }, lag.element, card('Kafka partitions', phase, ...partitions.parts));
@@ -112,6 +123,7 @@ export function overviewView(timeline) {
   const element = el('div', { class: 'stack', hidden: true },
     el('h1', { class: 'unseen' }, 'Overview'),
     tiles,
+    queueList,
     el('div', { class: 'charts' }, updates.element, processed.element, queued.element),
     kafka,
     el('div', { class: 'thirds' }, resources, card('Recent rejects', ...rejects.parts)));
@@ -121,12 +133,16 @@ export function overviewView(timeline) {
     element,
     async refresh(stats) {
       element.hidden = false;
-      fill(tiles, ...(stats.documents ? documentTiles(stats.documents) : []), ...(stats.jobs ? jobTiles(stats.jobs) : []));
+      const queues = stats.queues ?? {};
+      const named = hasNamedQueues(queues);
+      fill(tiles, ...(stats.documents ? documentTiles(stats.documents) : []), ...(stats.queues ? jobTiles(queues) : []),
+        stats.unsent_results !== null && tile('Unsent results', stats.unsent_results, 'not yet in the result topic', 'queued'));
+      fill(queueList, ...(named ? queueCards(queues) : []));
       updates.element.hidden = !stats.documents;
-      processed.element.hidden = queued.element.hidden = !stats.jobs;
+      processed.element.hidden = queued.element.hidden = !stats.queues;
       kafka.hidden = !stats.kafka;
       for (const each of [updates, processed, queued, lag]) each.update(timeline.samples);
-      fill(resources, workers(stats.jobs), stats.disk && disk(stats.disk));
+      fill(resources, !named && workers(stats.jobs), stats.disk && disk(stats.disk));
       if (stats.kafka) {
         fill(phase, kafkaSummary(stats.kafka));
         partitions.update(
