@@ -10,6 +10,8 @@
 //! | `w` number | a body: the group's keys, each with its value or its removal |
 //! | `W` number slot index | a chunk of it |
 
+mod floors;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::{Bound, Range};
@@ -18,6 +20,7 @@ use std::thread::JoinHandle;
 
 use bytes::Bytes;
 
+use self::floors::Floors;
 use super::kv::{Kv, Value};
 use super::record;
 use super::sled::body::{Body, remove_prefix};
@@ -29,6 +32,9 @@ const INLINE: usize = 4096;
 /// These bound the memory, and what a start has to replay.
 const CHECKPOINT_KEYS: usize = 8192;
 const CHECKPOINT_BYTES: usize = 4 << 20;
+/// Once a backlog has grown by this much, its checkpoints are awaited. Beside one, new records would share
+/// sled's segments with values that stay, and sled does not reclaim a segment that is still half in use.
+const AWAITED_AFTER_GROWTH: usize = 32 << 20;
 
 type EditGroup = Vec<(Bytes, Option<Bytes>)>;
 
@@ -50,6 +56,9 @@ pub(super) struct Journal {
     /// The numbers of the records that hold `changes`.
     records: Range<u64>,
     bytes: usize,
+    /// The bytes of the latest checkpoints in a row whose changes were mostly lasting.
+    growth: usize,
+    floors: Floors,
 }
 
 impl Journal {
@@ -78,6 +87,8 @@ impl Journal {
             group: Vec::new(),
             records: 0..0,
             bytes: 0,
+            growth: 0,
+            floors: Floors::default(),
         }
     }
 
@@ -98,6 +109,9 @@ impl Journal {
     }
 
     fn change(&mut self, key: Bytes, change: Edit) {
+        if change.value.is_some() {
+            self.floors.admit(&key);
+        }
         self.group.push((key.clone(), change.value.clone()));
         match self.changes.entry(key) {
             Entry::Occupied(earlier) if earlier.get().only_here && change.value.is_none() => {
@@ -112,12 +126,20 @@ impl Journal {
 
     /// The first `limit` keys that start with `prefix`.
     pub fn first(&self, prefix: &[u8], limit: usize) -> Result<Vec<Value>> {
-        let stored = |limit| Ok(self.kv.scan(prefix, None, limit)?.into_iter().map(|(key, _)| key).collect());
+        let floor = self.floors.of(prefix);
+        let stored = |limit| {
+            Ok(self.kv.scan(prefix, floor.as_deref(), limit)?.into_iter().map(|(key, _)| key).collect())
+        };
         let over = |changes: &Edits, below: Keys<'_>, limit| {
-            let range = changes.range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded));
+            let start = floor.as_deref().map_or(Bound::Included(prefix), Bound::Excluded);
+            let range = changes.range::<[u8], _>((start, Bound::Unbounded));
             merge(changes, range.take_while(|(key, _)| key.starts_with(prefix)), below, limit, false)
         };
-        over(&self.changes, &|limit| over(&self.older, &stored, limit), limit)
+        let keys = over(&self.changes, &|limit| over(&self.older, &stored, limit), limit)?;
+        if let Some(lowest) = keys.first() {
+            self.floors.raise(prefix, lowest);
+        }
+        Ok(keys)
     }
 
     /// Up to `limit` keys from just below `end` down to `start`.
@@ -147,12 +169,20 @@ impl Journal {
         self.records.end += 1;
         self.bytes += group.len();
         if self.changes.len() >= CHECKPOINT_KEYS || self.bytes >= CHECKPOINT_BYTES {
-            self.start_checkpoint()
+            self.growth = if self.is_mostly_lasting() { self.growth + self.bytes } else { 0 };
+            self.start_checkpoint()?;
+            if self.growth > AWAITED_AFTER_GROWTH { self.await_checkpoint() } else { Ok(()) }
         } else if self.checkpoint.as_ref().is_some_and(JoinHandle::is_finished) {
             self.await_checkpoint()
         } else {
             Ok(())
         }
+    }
+
+    /// Whether few of the changes have merged or cancelled out, as while a backlog grows.
+    fn is_mostly_lasting(&self) -> bool {
+        let size = |(key, change): (&Bytes, &Edit)| key.len() + change.value.as_ref().map_or(0, Bytes::len);
+        self.changes.iter().map(size).sum::<usize>() > self.bytes / 10 * 9
     }
 
     /// The records are removed oldest first. Those that a crash leaves are then the newest, and
@@ -247,7 +277,7 @@ mod tests {
         for _ in 0..2000 {
             let before = model.clone();
             for _ in 0..rng.usize(..8) {
-                let key = vec![b'k', rng.u8(..40)];
+                let key = vec![b'k', rng.u8(..10), rng.u8(..4)];
                 match (model.replace(key.clone().into()), rng.bool()) {
                     (None, true) => journal.add(key),
                     (_, false) => {
@@ -256,7 +286,7 @@ mod tests {
                     (Some(old), true) => journal.set(model.take(&old).unwrap().to_vec(), None),
                 }
             }
-            let (key, limit) = ([b'k', rng.u8(..40)], rng.usize(1..30));
+            let (key, limit) = ([b'k', rng.u8(..10), rng.u8(..4)], rng.usize(1..30));
             assert_eq!(journal.get(&key).unwrap().is_some(), model.contains(&key[..]));
             assert!(journal.first(b"k", limit).unwrap().iter().eq(model.iter().take(limit)));
             assert!(journal.last(b"k", b"l", limit).unwrap().iter().eq(model.iter().rev().take(limit)));
