@@ -30,6 +30,8 @@ pub(crate) enum Taken {
     Folded { url: String, changed: bool },
     /// Kafka has it, and its owner will fold it.
     Queued,
+    /// It has no Text, and was dropped.
+    Skipped,
 }
 
 /// Whether a document's first fetch time counts.
@@ -155,20 +157,33 @@ async fn fold(
         jobs.check_room().await?;
     }
     let trace = if let ArrivalKind::Update(trace) = kind { trace } else { None };
-    let urls: Vec<String> = arrivals.iter().map(|document| document.url().to_owned()).collect();
+    let urls: Vec<Option<String>> =
+        arrivals.iter().map(|document| (!document.is_skipped()).then(|| document.url().to_owned())).collect();
     let (changed, _) = documents.fold(arrivals, JobsWithRoom(change_jobs, trace)).await?;
-    Ok(urls.into_iter().zip(changed).map(|(url, changed)| Ok(Taken::Folded { url, changed })).collect())
+    let taken = |(url, changed): (Option<String>, bool)| {
+        Ok(url.map_or(Taken::Skipped, |url| Taken::Folded { url, changed }))
+    };
+    Ok(urls.into_iter().zip(changed).map(taken).collect())
 }
 
 #[cfg(feature = "kafka")]
 async fn send(kafka: &Kafka, arrivals: &[Document], kind: ArrivalKind) -> Vec<Result<Taken>> {
     use futures::future::{Either, join_all};
 
-    let send = |document| match kind {
-        ArrivalKind::Update(trace) => Either::Left(kafka.sender().update(document, trace)),
-        ArrivalKind::Import(_) => Either::Right(kafka.sender().route(document)),
+    let send = |document| {
+        // The record is queued by this call, so that records keep their order.
+        let sending = (!kafka.skips(document)).then(|| match kind {
+            ArrivalKind::Update(trace) => Either::Left(kafka.sender().update(document, trace)),
+            ArrivalKind::Import(_) => Either::Right(kafka.sender().route(document)),
+        });
+        async move {
+            match sending {
+                Some(sending) => sending.await.map(|_| Taken::Queued),
+                None => Ok(Taken::Skipped),
+            }
+        }
     };
-    join_all(arrivals.iter().map(send)).await.into_iter().map(|sent| sent.map(|_| Taken::Queued)).collect()
+    join_all(arrivals.iter().map(send)).await
 }
 
 /// Queues the change jobs, if there are to be any, of updates for which the backlog has been seen to have room.

@@ -13,6 +13,7 @@ use super::settings::jobs::{self, ConfiguredQueue};
 use super::settings::queue::ConfiguredProcessor;
 use super::signals::Signals;
 use crate::adapters::kafka::{Kafka, ResultTopic};
+use crate::codec::Format;
 use crate::documents::Documents;
 use crate::error::Error;
 use crate::http::{Api, ApiBuilder};
@@ -68,7 +69,7 @@ impl Daemon {
         let Configured { kafka, result_topic, queues } = options.validate().await?;
         let listener = options.daemon.bind()?;
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
-        let mut api = api_settings(options, &url);
+        let mut api = api_settings(options, &url)?;
 
         let default_is_closed =
             !options.job_storage.is_shared() && queues.first().is_some_and(|default| !default.has_processor);
@@ -155,7 +156,7 @@ impl Daemon {
     }
 }
 
-fn api_settings(options: &Serve, advertised: &reqwest::Url) -> ApiBuilder {
+fn api_settings(options: &Serve, advertised: &reqwest::Url) -> anyhow::Result<ApiBuilder> {
     let mut api = Api::builder().data_directory(options.data()).stall_timeout(options.daemon.stall_timeout);
     if let Some(token) = &options.daemon.token {
         api = api.token(token);
@@ -163,10 +164,7 @@ fn api_settings(options: &Serve, advertised: &reqwest::Url) -> ApiBuilder {
     for host in options.daemon.allow_host.iter().map(String::as_str).chain(advertised.host_str()) {
         api = api.allow_host(host);
     }
-    if let Some(unit) = options.records.time_unit {
-        api = api.time_unit(unit);
-    }
-    api.extended_fields(options.records.extended_fields).keep_fields(options.records.kept_fields())
+    Ok(api.decoder(options.records.decoder(Format::Json)?))
 }
 
 async fn start_scheduler(

@@ -9,7 +9,7 @@ use super::settings::RecordSettings;
 use super::signals::Signals;
 use super::{Ending, pages, show};
 use crate::codec::Format;
-use crate::documents::{Document, Source};
+use crate::documents::Document;
 use crate::http::JobView;
 
 /// What every client command takes.
@@ -99,7 +99,8 @@ impl Doc {
 pub(super) fn json_lines(documents: &[Document]) -> Vec<u8> {
     let mut body = Vec::new();
     for document in documents {
-        Format::Json.encode_framed(document, &mut body);
+        Format::Json.encode_update(document, &mut body);
+        body.push(b'\n');
     }
     body
 }
@@ -112,16 +113,16 @@ async fn put(
 ) -> anyhow::Result<Ending> {
     let mut input = input.start(records.decoder(input.format)?, Signals::listen()?)?;
     let (mut sent, mut refused) = (0, 0);
-    while let Some(delivery) = input.receive().await? {
+    while let Some(updates) = input.next_to_send().await? {
         // The updates are decoded already, so any Meta and Deleted that they have are meant.
-        let request =
-            client.post("/v1/documents/batch?extended_fields=true").body(json_lines(delivery.documents()));
+        let request = client.post("/v1/documents/batch?extended_fields=true").body(json_lines(&updates));
         let answers = client.send_patiently(request).await?.text().await?;
-        for (update, line) in delivery.documents().iter().zip(answers.lines()) {
+        for (update, line) in updates.iter().zip(answers.lines()) {
             let answer: Value = serde_json::from_str(line)?;
             let outcome = match (answer["error"]["detail"].as_str(), answer["changed"].as_bool()) {
                 (Some(reason), _) => format!("rejected ({reason})"),
                 (None, _) if answer["document"]["Blocked"] == true => "blocked".into(),
+                (None, _) if answer["skipped"] == true => "skipped".into(),
                 (None, Some(changed)) => if changed { "changed" } else { "unchanged" }.into(),
                 (None, None) => "accepted".into(),
             };

@@ -16,7 +16,7 @@ use super::signals::Signals;
 use super::{Ending, terminal};
 use crate::adapters::kafka;
 use crate::codec::{self, ExportedJob, FirstFetchTime, Flaw, Format, JsonFrames, Reject};
-use crate::documents::{Document, ImportOptions, Source};
+use crate::documents::{Document, ImportOptions};
 use crate::error::excerpt;
 use crate::jobs::JobRecord;
 use crate::log_sampler::LogSampler;
@@ -200,9 +200,9 @@ async fn send_all(
     send: impl AsyncFn(&[Document]) -> anyhow::Result<u64>,
 ) -> anyhow::Result<Ending> {
     let (mut sent, mut refused) = (0, 0);
-    while let Some(delivery) = input.receive().await? {
-        refused += send(delivery.documents()).await?;
-        sent += delivery.documents().len();
+    while let Some(documents) = input.next_to_send().await? {
+        refused += send(&documents).await?;
+        sent += documents.len();
     }
     Ok(input
         .finish_with(refused, |rejected| format!("sent {sent} documents to be merged, rejected {rejected}")))

@@ -15,7 +15,7 @@ use super::signals::Signals;
 use super::{Ending, Usage, terminal};
 use crate::adapters::file::FileSource;
 use crate::codec::{Decoder, Format, Reject};
-use crate::documents::{Delivery, ImportOptions, Source, Summary};
+use crate::documents::{Delivery, Document, ImportOptions, Source, Summary};
 use crate::error::{Error, Result};
 
 /// How many rejects are logged.
@@ -95,6 +95,7 @@ impl InputArgs {
             finite: inputs.iter().any(Metadata::is_file),
             stopped: false,
             import: None,
+            skipped: 0,
         })
     }
 
@@ -132,6 +133,7 @@ pub(super) struct Input {
     finite: bool,
     stopped: bool,
     import: Option<ImportOptions>,
+    skipped: u64,
 }
 
 impl Input {
@@ -142,6 +144,19 @@ impl Input {
 
     pub fn imported_with(self, options: ImportOptions) -> Self {
         Self { import: Some(options), ..self }
+    }
+
+    /// The next documents to send elsewhere. Those that a fold would skip are counted and left out.
+    pub async fn next_to_send(&mut self) -> Result<Option<Vec<Document>>> {
+        while let Some(delivery) = self.receive().await? {
+            let (skipped, rest): (Vec<_>, Vec<_>) =
+                delivery.documents().iter().cloned().partition(Document::is_skipped);
+            self.skipped += skipped.len() as u64;
+            if !rest.is_empty() {
+                return Ok(Some(rest));
+            }
+        }
+        Ok(None)
     }
 
     /// The signal that left part of a file unread.
@@ -158,7 +173,8 @@ impl Input {
     pub fn finish_with(self, refused: u64, line: impl FnOnce(u64) -> String) -> Ending {
         let rejected = refused + self.source.rejected();
         self.bar.finish_and_clear();
-        terminal::note(line(rejected));
+        let skipped = if self.skipped > 0 { format!(", skipped {}", self.skipped) } else { String::new() };
+        terminal::note(line(rejected) + &skipped);
         match self.interruption() {
             Some(signal) => {
                 terminal::note("stopped by a signal before the end of the input");

@@ -2,6 +2,7 @@
 
 mod client;
 mod daemon;
+mod dead_letters;
 mod doc;
 mod export;
 mod fold;
@@ -55,6 +56,7 @@ enum Command {
     Import(import::Import),
     Doc(doc::Doc),
     Job(job::JobArgs),
+    DeadLetters(dead_letters::DeadLetters),
     /// Show what a running daemon is doing
     Status(doc::ClientArgs),
     /// Write a completion script for a shell
@@ -106,6 +108,7 @@ fn run() -> anyhow::Result<Ending> {
             Command::Check(serve) => serve.check().await,
             Command::Doc(doc) => doc.run().await,
             Command::Job(job) => job.run().await,
+            Command::DeadLetters(letters) => letters.run().await,
             Command::Status(client) => doc::status(client).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -2,7 +2,9 @@
 
 use std::io::{self, Cursor, Read};
 
-use super::{Decoder, FirstFetchTime, Format, Reader, TimeUnit, decode_job, whole_records};
+use super::{
+    BadPubDate, Decoder, FirstFetchTime, Format, MissingText, Reader, TimeUnit, decode_job, whole_records,
+};
 use crate::model::{Document, Limits};
 
 /// Gives at most so many bytes a read, as a pipe might.
@@ -29,6 +31,7 @@ pub(crate) fn check(bytes: &[u8]) {
         let exact = Decoder::new(format).first_fetch_time(FirstFetchTime::Exact).time_unit(TimeUnit::Seconds);
         let _ = exact.decode(bytes);
         let _ = Decoder::new(format).extended_fields(true).keep_fields("x=6".parse()).decode(bytes);
+        check_other_shapes(bytes, format);
         let records = read(bytes, &exact, usize::MAX);
         // A damaged compressed stream yields more or less before it fails.
         if !matches!(bytes, [0x1F, 0x8B, ..] | [0x28 | 0x50..=0x5F, 0xB5 | 0x2A, ..]) {
@@ -41,6 +44,24 @@ pub(crate) fn check(bytes: &[u8]) {
         }
         let narrow = Decoder::new(format).limits(Limits::default().record_bytes(40));
         assert!(read(bytes, &narrow, 7).iter().flatten().all(|document| document.size() <= 40));
+    }
+}
+
+/// An update that is passed on, as `doc put` and HTTP on Kafka do, still says whether it had a Text.
+fn check_other_shapes(bytes: &[u8], format: Format) {
+    let sources =
+        ["Url=a.url", "Url=b", "FetchTime=FetchTime.$date", "Text=a.b.c", "Deleted=gone", "Meta.x=x"];
+    let mut decoder = Decoder::new(format).fields(sources.iter().flat_map(|source| source.parse()));
+    decoder = decoder.time_unit(TimeUnit::Nanoseconds).bad_pub_date(BadPubDate::Zero);
+    if let Ok(zone) = "CET-1CEST,M3.5.0,M10.5.0/3".parse() {
+        decoder = decoder.time_zone(zone);
+    }
+    let _ = decoder.clone().missing_text(MissingText::Reject).decode(bytes);
+    for update in read(bytes, &decoder.missing_text(MissingText::Skip), usize::MAX).into_iter().flatten() {
+        let mut encoded = Vec::new();
+        format.encode_update(&update, &mut encoded);
+        let again = Decoder::new(format).extended_fields(true).decode(&encoded);
+        assert_eq!(again.map(|again| (again.lacks_text(), again)), Ok((update.lacks_text(), update)));
     }
 }
 
@@ -57,7 +78,16 @@ pub(crate) fn samples() -> Vec<Vec<u8>> {
     let wide = pretty.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let packed = zstd::encode_all(line.as_bytes(), 1).unwrap_or_default();
     let deep = format!("{{\"x\":{}\n{line}", "[".repeat(127));
+    let shaped = r#"{"a":{"url":"u","b.c":"\ud83d"},"FetchTime":{"$date":"2024-10-27 02:30:00"},"x":NaN,"gone":"false"}"#;
+    let dated =
+        r#"[{"b":"u","FetchTime":1.5,"PubDate":"Wed, 01 May 2024 12:00:00 GMT","y":-Infinity}[{"b":"v"}]"#;
+    let mut gzipped = Vec::new();
+    let _ =
+        flate2::read::GzEncoder::new(line.as_bytes(), flate2::Compression::fast()).read_to_end(&mut gzipped);
     vec![
+        shaped.into(),
+        dated.into(),
+        gzipped,
         format!("{line}\n{line}").into(),
         pretty.into(),
         state.into(),

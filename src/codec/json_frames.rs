@@ -156,6 +156,10 @@ impl<R: Read> JsonFrames<R> {
                 flaw: Some(Flaw::CutShort),
             }));
         };
+        if first == b'[' && self.in_array && self.opens_array()? {
+            self.consume(1);
+            return Ok(Some(Frame { position: self.line, bytes: &[], flaw: Some(Flaw::Unclosed) }));
+        }
         let mut scan =
             Scan { column: self.column, structured: first == b'{' || self.in_array, ..Scan::default() };
         let mut at = 0;
@@ -337,6 +341,7 @@ mod tests {
     #[test]
     fn an_array_that_never_closes_is_reported() {
         assert_eq!(split("[{},\n{}"), ["1 {}", "2 {}", "2 CutShort"]);
+        assert_eq!(split("[{},\n{}[\n{}]"), ["1 {}", "2 {}", "2 Unclosed", "3 {}"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::json;
+use super::keys::Key;
 use crate::error::{Error, Result, excerpt};
 
 /// The protobuf field numbers that are left to users.
@@ -28,7 +28,7 @@ impl FromStr for KeptField {
         if name.is_empty() {
             return Err(Error::Invalid("a kept field needs a name, as in title or title=6".into()));
         }
-        if json::is_document_key(name) {
+        if Key::named(name).is_some_and(Key::is_basic) {
             return Err(Error::Invalid(format!("{} is a field of the document itself", excerpt(name))));
         }
         Ok(Self { name: name.to_owned(), number })

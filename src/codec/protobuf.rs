@@ -7,7 +7,7 @@ use bytestring::ByteString;
 use prost::Message;
 use prost::encoding::decode_varint;
 
-use super::{Decoder, Fields, Flaw, Frame, KEPT_OF_FLAWED, protobuf_extension as extension};
+use super::{Decoder, Fields, Flaw, Frame, KEPT_OF_FLAWED, protobuf_extension as extension, registry};
 use crate::model::Document;
 
 /// Fields 1 to 5 of `proto/document.proto`. Its strings are bytes here, so that they share the message's buffer.
@@ -19,8 +19,8 @@ struct Wire {
     pub_date: u64,
     #[prost(uint64, optional, tag = "3")]
     fetch_time: Option<u64>,
-    #[prost(bytes = "bytes", tag = "4")]
-    text: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    text: Option<Bytes>,
     #[prost(uint64, optional, tag = "5")]
     first_fetch_time: Option<u64>,
 }
@@ -36,7 +36,7 @@ pub(super) fn encode(document: &Document, delimited: bool, out: &mut Vec<u8>) {
         url: document.url.as_bytes().clone(),
         pub_date: document.pub_date,
         fetch_time: Some(document.fetch_time),
-        text: document.text.as_bytes().clone(),
+        text: (!document.text.is_empty()).then(|| document.text.as_bytes().clone()),
         first_fetch_time: Some(document.first_fetch_time),
     };
     let extension = extension::encode(document);
@@ -48,34 +48,65 @@ pub(super) fn encode(document: &Document, delimited: bool, out: &mut Vec<u8>) {
     out.extend(extension);
 }
 
+/// As `encode`, but a Text that was given as empty is written too.
+pub(super) fn encode_update(update: &Document, out: &mut Vec<u8>) {
+    const EMPTY_TEXT: [u8; 2] = [0x22, 0];
+    encode(update, false, out);
+    if update.text.is_empty() && !update.lacks_text() {
+        out.extend(EMPTY_TEXT);
+    }
+}
+
+/// The Url of a message, which may be invalid or cut short.
+pub(super) fn url_in(message: &[u8]) -> Option<String> {
+    let message = match registry::after_id(message) {
+        Some(framed) => after_indexes(Bytes::copy_from_slice(framed)).ok()?,
+        None => Bytes::copy_from_slice(message),
+    };
+    let mut wire = Wire::default();
+    // The fields before a fault are kept.
+    let _ = wire.merge(message);
+    String::from_utf8(wire.url.into()).ok()
+}
+
 pub(super) fn decode(message: Bytes, decoder: &Decoder) -> Result<Fields, String> {
-    let hint = if message.starts_with(b"{") { " (it looks like JSON)" } else { "" };
+    let hint = if message.starts_with(b"{") {
+        " (it looks like JSON, which --format jsonl or --kafka-format json reads)"
+    } else {
+        ""
+    };
     let length = message.len();
     let mut wire = Wire::decode(message.clone()).map_err(|error| format!("{error}{hint}"))?;
     let has_other_fields = length > wire.encoded_len();
     let extension = if has_other_fields { extension::decode(&message, decoder)? } else { Fields::default() };
-    if length > wire.url.len() + wire.text.len() + OVERHEAD {
+    if length > wire.url.len() + wire.text.as_ref().map_or(0, Bytes::len) + OVERHEAD {
         // Shared, the buffer would keep unknown fields in memory where no budget counts them.
-        (wire.url, wire.text) = (Bytes::copy_from_slice(&wire.url), Bytes::copy_from_slice(&wire.text));
+        wire.url = Bytes::copy_from_slice(&wire.url);
+        wire.text = wire.text.as_deref().map(Bytes::copy_from_slice);
     }
     let string = |field, bytes| ByteString::try_from(bytes).map_err(|_| format!("{field} is not UTF-8"));
     Ok(Fields {
         url: Some(string("Url", wire.url)?),
         pub_date: Some(wire.pub_date),
         fetch_time: wire.fetch_time,
-        text: Some(string("Text", wire.text)?),
+        text: wire.text.map(|text| string("Text", text)).transpose()?,
         first_fetch_time: wire.first_fetch_time,
         ..extension
     })
 }
 
-/// Decodes what follows a schema-registry id: a zigzag count of message indexes, those, the message.
-pub(super) fn decode_indexed(mut framed: Bytes, decoder: &Decoder) -> Result<Fields, String> {
+/// Decodes what follows a schema-registry id.
+pub(super) fn decode_indexed(framed: Bytes, decoder: &Decoder) -> Result<Fields, String> {
+    decode(after_indexes(framed)?, decoder)
+}
+
+/// After a schema-registry id come a zigzag count of message indexes, those, and the message.
+fn after_indexes(mut framed: Bytes) -> Result<Bytes, String> {
     let mut varint = || decode_varint(&mut framed).map_err(|_| "the schema-registry framing is cut short");
     for _ in 0..varint()? / 2 {
         varint()?;
     }
-    decode(framed, decoder)
+    Ok(framed)
 }
 
 /// Splits a stream into length-delimited records.

@@ -11,6 +11,7 @@ use prost::encoding::{self, DecodeContext, WireType};
 use super::{Decoder, Fields};
 use crate::model::Document;
 
+const LAST_BASIC: u32 = 5;
 const META: u32 = 100;
 const DELETED: u32 = 101;
 const GENERATION: u32 = 102;
@@ -56,6 +57,10 @@ pub(super) fn decode(mut message: &[u8], decoder: &Decoder) -> Result<Fields, St
             if is_extended {
                 decoder
                     .warn_of_unknown_key(if number == META { "Meta (100)" } else { "Deleted (101)" }, true);
+            } else if number > LAST_BASIC && !is_of_a_state {
+                decoder.warn_once(format!(
+                    "ignoring the unknown protobuf field {number}; if it is a string, --keep-fields NAME={number} keeps it"
+                ));
             }
             encoding::skip_field(wire_type, number, &mut message, context)
                 .map_err(|error| error.to_string())?;

@@ -8,6 +8,9 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::summary::Summary;
+use crate::error::excerpt;
+use crate::log_sampler::LogSampler;
+use crate::model::Outcome;
 use crate::watchdog::Watchdog;
 
 const KEPT_REJECTS: usize = 50;
@@ -24,12 +27,29 @@ pub(crate) struct Instruments {
     /// Over all shards.
     pub live_actors: Arc<AtomicUsize>,
     pub watchdog: Watchdog,
+    pub erasure_log: Arc<LogSampler>,
+}
+
+impl Instruments {
+    /// Counts the outcomes of a batch that has been committed.
+    pub fn record(&self, outcomes: &[Outcome]) {
+        self.activity.lock().summary += Summary::of(outcomes);
+        for output in outcomes.iter().filter_map(Outcome::output) {
+            if output.erases_text && self.erasure_log.admits("erased texts") {
+                tracing::warn!(
+                    url = %excerpt(output.document.url()),
+                    "a record with no Text has erased a page's text; --missing-text skip would keep it"
+                );
+            }
+        }
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct RecentReject {
     pub time: SystemTime,
     pub source: String,
+    pub url: Option<String>,
     pub reason: String,
 }
 
@@ -43,11 +63,11 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    pub fn reject(&mut self, source: String, reason: &str) {
+    pub fn reject(&mut self, source: String, url: Option<String>, reason: &str) {
         self.summary.rejected += 1;
         self.rejects.truncate(KEPT_REJECTS - 1);
         let reason = reason[..reason.floor_char_boundary(MAX_REASON)].to_owned();
-        self.rejects.push_front(RecentReject { time: SystemTime::now(), source, reason });
+        self.rejects.push_front(RecentReject { time: SystemTime::now(), source, url, reason });
     }
 
     pub fn commit(&mut self, took: Duration) {

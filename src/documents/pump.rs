@@ -57,7 +57,7 @@ impl Documents {
             match self.limits().check_import(&document) {
                 Ok(()) => delivery.documents.push(document),
                 Err(reason) => {
-                    self.activity().reject(excerpt(document.url()), &reason.to_string());
+                    self.activity().reject(excerpt(document.url()), None, &reason.to_string());
                     source.reject(document, reason).await?;
                     rejected += 1;
                 }

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use crate::model::Outcome;
 
-/// Counts of updates. Each update is in exactly one.
+/// Counts of updates. Each update is in exactly one, other than `erased`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
@@ -19,19 +19,27 @@ pub struct Summary {
     pub rejected: u64,
     /// Updates that were dropped because their Url has been purged.
     pub blocked: u64,
+    /// Updates that were dropped because they had no Text.
+    pub skipped: u64,
+    /// Of the emitted updates, those that had no Text and so emptied a page's text.
+    pub erased: u64,
 }
 
 impl Summary {
     /// All updates.
     pub fn read(&self) -> u64 {
-        self.emitted + self.unchanged + self.conflicts + self.rejected + self.blocked
+        self.emitted + self.unchanged + self.conflicts + self.rejected + self.blocked + self.skipped
     }
 
     pub(crate) fn of(outcomes: &[Outcome]) -> Self {
         let mut summary = Self::default();
         for outcome in outcomes {
             match outcome {
-                Outcome::Changed(_) => summary.emitted += 1,
+                Outcome::Changed(output) => {
+                    summary.emitted += 1;
+                    summary.erased += u64::from(output.erases_text);
+                }
+                Outcome::Skipped => summary.skipped += 1,
                 Outcome::Unchanged => summary.unchanged += 1,
                 Outcome::Conflict => summary.conflicts += 1,
                 Outcome::Blocked => summary.blocked += 1,
@@ -48,19 +56,23 @@ impl AddAssign for Summary {
         self.conflicts += other.conflicts;
         self.rejected += other.rejected;
         self.blocked += other.blocked;
+        self.skipped += other.skipped;
+        self.erased += other.erased;
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { emitted, unchanged, conflicts, rejected, blocked } = self;
+        let Self { emitted, unchanged, conflicts, rejected, blocked, skipped, erased } = self;
         let read = self.read();
         write!(
             f,
             "read {read}, emitted {emitted}, unchanged {unchanged}, conflicts {conflicts}, rejected {rejected}"
         )?;
-        if *blocked > 0 {
-            write!(f, ", blocked {blocked}")?;
+        for (name, count) in [("blocked", blocked), ("skipped", skipped), ("texts erased", erased)] {
+            if *count > 0 {
+                write!(f, ", {name} {count}")?;
+            }
         }
         Ok(())
     }

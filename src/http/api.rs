@@ -16,7 +16,7 @@ use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
 use crate::adapters::kafka::{Kafka, ResultTopic};
 use crate::adapters::service::DocumentService;
-use crate::codec::{Decoder, Format, KeptField, TimeUnit};
+use crate::codec::{Decoder, Format, TimeUnit};
 use crate::documents::Documents;
 use crate::error::{Error, Result};
 use crate::jobs::Scheduler;
@@ -100,19 +100,15 @@ impl ApiBuilder {
         Self { data: Some(data.into()), ..self }
     }
 
-    /// Converts RFC 3339 dates in updates to this unit.
+    /// Converts dates in updates to this unit.
     pub fn time_unit(self, unit: TimeUnit) -> Self {
         Self { decoder: self.decoder.time_unit(unit), ..self }
     }
 
-    /// Whether to read an update's `Meta` and `Deleted`. By default they are ignored.
-    pub fn extended_fields(self, extended_fields: bool) -> Self {
-        Self { decoder: self.decoder.extended_fields(extended_fields), ..self }
-    }
-
-    /// Copies these keys of each update into its metadata.
-    pub fn keep_fields(self, fields: impl IntoIterator<Item = KeptField>) -> Self {
-        Self { decoder: self.decoder.keep_fields(fields), ..self }
+    /// Reads updates with these settings, the time unit included. The format is always JSON, and the
+    /// limits are those of the documents.
+    pub fn decoder(self, decoder: Decoder) -> Self {
+        Self { decoder, ..self }
     }
 
     /// `/healthz` fails once a step of the work has been stuck for this long, so that a supervisor

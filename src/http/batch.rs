@@ -74,8 +74,9 @@ async fn take(
             }
             Err(reject) => {
                 let source = format!("line {} of a batch", reject.position);
-                service.documents().activity().reject(source, &reject.reason);
-                answers.push(((number, reject.position), Err(Problem::invalid(reject.reason))));
+                service.documents().activity().reject(source, reject.url.clone(), &reject.reason);
+                let named = reject.url.map(|url| format!(": Url {url:?}")).unwrap_or_default();
+                answers.push(((number, reject.position), Err(Problem::invalid(reject.reason + &named))));
             }
         }
     }

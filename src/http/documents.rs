@@ -76,11 +76,19 @@ pub(super) struct Queued {
     accepted: bool,
 }
 
-#[derive(Serialize)]
+/// The update has no Text, and the setting `missing-text` is `skip`.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Skipped {
+    changed: bool,
+    skipped: bool,
+}
+
+#[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 pub(super) enum Reply {
     Folded(Folded),
     Queued(Queued),
+    Skipped(Skipped),
 }
 
 /// The status of an answer to updates: they are either folded by now, or only on their way.
@@ -94,8 +102,11 @@ pub(super) async fn reply(
     taken: Taken,
     encode: fn(&Reply) -> Result<Bytes>,
 ) -> Answer<Admitted> {
-    let Taken::Folded { url, changed } = taken else {
-        return Ok(Admitted::small(encode(&Reply::Queued(Queued { accepted: true }))?));
+    let small = |reply| Ok(Admitted::small(encode(&reply)?));
+    let (url, changed) = match taken {
+        Taken::Folded { url, changed } => (url, changed),
+        Taken::Queued => return small(Reply::Queued(Queued { accepted: true })),
+        Taken::Skipped => return small(Reply::Skipped(Skipped { changed: false, skipped: true })),
     };
     let load = async || {
         let document = state.documents()?.documents().get(&url).await?.ok_or_else(|| unknown(&url))?;
@@ -146,18 +157,25 @@ fn url_of(query: &Query) -> Answer<String> {
 
 /// Fold one update
 #[utoipa::path(post, path = "/v1/documents", operation_id = "put_document", request_body = UpdateSchema, responses(
-    (status = 200, description = "It is stored", body = Folded),
-    (status = 202, description = "With Kafka: the input topic has it", body = Queued),
+    (status = 200, description = "It is stored, or skipped", body = Reply),
+    (status = 202, description = "With Kafka: the input topic has it, or it is skipped", body = Reply),
 ))]
 pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Payload) -> Answer {
     let service = state.documents()?;
     let limits = &state.decoder.limits;
-    let body =
-        state.inbox()?.read(&request, payload, limits.record_bytes, || limits.record_too_large()).await?;
+    let count_reject = |url, reason: &Error| {
+        service.documents().activity().reject("POST /v1/documents".into(), url, &reason.to_string());
+    };
+    let too_large = || {
+        let reason = limits.record_too_large();
+        count_reject(None, &reason);
+        reason
+    };
+    let body = state.inbox()?.read(&request, payload, limits.record_bytes, too_large).await?;
     let update = match state.decoder.decode(&body.bytes) {
         Ok(update) => update,
         Err(reason) => {
-            service.documents().activity().reject("POST /v1/documents".into(), &reason.to_string());
+            count_reject(state.decoder.url_in(&body.bytes), &reason);
             return Err(reason.into());
         }
     };

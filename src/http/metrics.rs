@@ -89,7 +89,7 @@ impl Snapshot {
 
     fn documents(
         &mut self,
-        &DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors }: &DocumentStats,
+        &DocumentStats { emitted, unchanged, conflicts, rejected, blocked, skipped, erased, live_actors }: &DocumentStats,
     ) {
         let outcomes = [
             ("emitted", emitted),
@@ -97,8 +97,10 @@ impl Snapshot {
             ("conflict", conflicts),
             ("rejected", rejected),
             ("blocked", blocked),
+            ("skipped", skipped),
         ];
         self.add_by("updates_total", "Updates by outcome", "outcome", &outcomes);
+        self.add("erased_texts_total", "Texts that an update with no Text has emptied", erased as f64);
         self.add("live_actors", "Document actors in memory", live_actors as f64);
     }
 

@@ -47,6 +47,10 @@ pub(super) struct DocumentStats {
     pub rejected: u64,
     /// Updates that were dropped because their Url has been purged.
     pub blocked: u64,
+    /// Updates that were dropped because they had no Text.
+    pub skipped: u64,
+    /// Of the emitted updates, those that had no Text and so emptied a page's text.
+    pub erased: u64,
     pub live_actors: usize,
 }
 
@@ -139,8 +143,17 @@ impl State {
 }
 
 fn document_stats(documents: &Documents) -> DocumentStats {
-    let Summary { emitted, unchanged, conflicts, rejected, blocked } = documents.summary();
-    DocumentStats { emitted, unchanged, conflicts, rejected, blocked, live_actors: documents.live_actors() }
+    let Summary { emitted, unchanged, conflicts, rejected, blocked, skipped, erased } = documents.summary();
+    DocumentStats {
+        emitted,
+        unchanged,
+        conflicts,
+        rejected,
+        blocked,
+        skipped,
+        erased,
+        live_actors: documents.live_actors(),
+    }
 }
 
 async fn queue_stats(scheduler: &Scheduler) -> Option<BTreeMap<String, JobStats>> {
@@ -221,15 +234,18 @@ struct RejectView {
     /// Milliseconds since 1970.
     time: u64,
     source: String,
+    /// If one could be found in the record.
+    url: Option<String>,
     reason: String,
 }
 
 /// List the last few rejected updates
 #[utoipa::path(get, path = "/v1/rejects", responses((status = 200, description = "Those of this instance", body = Rejects)))]
 pub(super) async fn rejects(state: Data<State>) -> Answer {
-    let show = |RecentReject { time, source, reason }| RejectView {
+    let show = |RecentReject { time, source, url, reason }| RejectView {
         time: time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
         source,
+        url,
         reason,
     };
     let rejects = state.documents()?.documents().activity().rejects.iter().cloned().map(show).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytestring::ByteString;
 use serde::Serialize;
 
-use super::{Action, Digest, ImportOptions, JobChoice, Meta};
+use super::{Action, Digest, ImportOptions, JobChoice, Meta, TextOrigin};
 
 /// An update of a web page on input, and the page's whole state on output.
 ///
@@ -35,6 +35,8 @@ pub struct Document {
     /// What the fold is to do with it. An output has the default.
     #[serde(skip)]
     pub(crate) handling: ImportOptions,
+    #[serde(skip)]
+    pub(crate) text_origin: TextOrigin,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -64,6 +66,7 @@ impl Document {
             generation: 0,
             blocked: false,
             handling: ImportOptions::default(),
+            text_origin: TextOrigin::Given,
         }
     }
 
@@ -134,6 +137,16 @@ impl Document {
     /// Whether the page has been purged, so that its updates are dropped.
     pub fn is_blocked(&self) -> bool {
         self.blocked
+    }
+
+    /// Whether it was decoded from a record that had no Text.
+    pub(crate) fn lacks_text(&self) -> bool {
+        !matches!(self.text_origin, TextOrigin::Given)
+    }
+
+    /// Whether the fold is to count it and change nothing.
+    pub(crate) fn is_skipped(&self) -> bool {
+        matches!(self.text_origin, TextOrigin::Skipped)
     }
 
     /// This document as one fetch: a fold ignores what only a whole state can say.
@@ -222,6 +235,8 @@ pub struct Output {
     pub change: Change,
     pub(crate) digest: Digest,
     pub(crate) job: JobChoice,
+    /// Whether a record with no Text has emptied a text.
+    pub(crate) erases_text: bool,
 }
 
 impl Output {
@@ -243,6 +258,8 @@ pub enum Outcome {
     Conflict,
     /// Its Url has been purged, so it was dropped.
     Blocked,
+    /// It had no Text, and its decoder skips such records.
+    Skipped,
 }
 
 impl Outcome {
@@ -250,7 +267,7 @@ impl Outcome {
     pub fn output(&self) -> Option<&Output> {
         match self {
             Self::Changed(output) => Some(output),
-            Self::Unchanged | Self::Conflict | Self::Blocked => None,
+            Self::Unchanged | Self::Conflict | Self::Blocked | Self::Skipped => None,
         }
     }
 }

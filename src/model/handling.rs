@@ -20,6 +20,26 @@ pub(crate) enum JobChoice {
     NoJob,
 }
 
+/// Whether the record that a document was decoded from had a Text.
+///
+/// It is no part of the document's value, so all of these compare as equal.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "files"), allow(dead_code, reason = "only a decoder finds a Text missing"))]
+pub(crate) enum TextOrigin {
+    Given,
+    Missing,
+    /// It was missing, and the record is to change nothing.
+    Skipped,
+}
+
+impl PartialEq for TextOrigin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for TextOrigin {}
+
 /// How imported documents are taken. By default they are merged, and make jobs as updates do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]

@@ -15,7 +15,7 @@ mod trace;
 
 pub use document::{Change, Document, Found, Outcome, Output};
 pub use handling::ImportOptions;
-pub(crate) use handling::{Action, JobChoice};
+pub(crate) use handling::{Action, JobChoice, TextOrigin};
 pub(crate) use head::{Digest, Head};
 pub use job::{Id, Job, JobRecord, JobState, Status};
 pub(crate) use job::{KeyState, KeyVersion};

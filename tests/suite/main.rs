@@ -13,6 +13,7 @@ mod fold_crash;
 mod fold_pipe;
 mod format;
 mod http;
+mod input;
 mod job_crash;
 mod limits;
 mod logs;

@@ -8,6 +8,7 @@ use super::continuity::GroupOffsets;
 use super::creation::{Created, capped_warning};
 use super::deadline::ClosedAside;
 use super::ffi::{self, Permission};
+use super::sample::sample_input;
 use super::topics::Topics;
 use super::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
@@ -35,6 +36,7 @@ pub(crate) fn check(options: &KafkaOptions) -> Result<Vec<Finding>> {
         risks(&topics).map(|risks| risks.into_iter().map(Finding::Risk).collect()),
         topic_permissions(&topics),
         group(options, &probe),
+        sample_input(options),
         transactions(options),
     ];
     for part in parts {

@@ -64,6 +64,9 @@ impl Kafka {
     pub async fn send(&self, update: Document) -> Result<()> {
         let update = update.into_update();
         self.documents().limits().check(&update)?;
+        if self.skips(&update) {
+            return Ok(());
+        }
         self.sender.update(&update, None).await.map(drop)
     }
 
@@ -96,6 +99,14 @@ impl Kafka {
     /// The cache. Nothing but the pipeline may write to it, and only `get` reads it safely.
     pub(crate) fn documents(&self) -> &Documents {
         &self.shared.documents
+    }
+
+    /// Whether a fold would skip `document`. It is then counted here, and is not to be sent.
+    pub(crate) fn skips(&self, document: &Document) -> bool {
+        if document.is_skipped() {
+            self.documents().activity().summary.skipped += 1;
+        }
+        document.is_skipped()
     }
 
     pub(crate) fn sender(&self) -> &Sender {

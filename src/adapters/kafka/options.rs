@@ -40,6 +40,7 @@ pub struct KafkaOptions {
     pub(super) routing: String,
     pub(super) dead_letters: String,
     pub(super) decoder: Decoder,
+    pub(super) output_schema_id: Option<u32>,
     pub(super) commit_interval: Duration,
     pub(super) checkpoint_interval: Duration,
     pub(super) expired_input: ExpiredInput,
@@ -68,6 +69,7 @@ impl KafkaOptions {
             dead_letters: format!("{output}-dead-letters"),
             output,
             decoder: Decoder::new(Format::Protobuf),
+            output_schema_id: None,
             commit_interval: Duration::from_millis(100),
             checkpoint_interval: Duration::from_secs(30),
             expired_input: ExpiredInput::Stop,
@@ -105,6 +107,12 @@ impl KafkaOptions {
     /// Limits that are set here and limits that are set on the `DocumentsBuilder` both hold.
     pub fn decoder(self, decoder: Decoder) -> Self {
         Self { decoder, ..self }
+    }
+
+    /// Frames each output as Confluent's serializers do, with the id of a schema that you have registered.
+    /// By default outputs have no framing, even if the input has.
+    pub fn output_schema_id(self, id: u32) -> Self {
+        Self { output_schema_id: Some(id), ..self }
     }
 
     /// How often a transaction commits under load. The default is 100 ms.

@@ -10,7 +10,7 @@ use super::{KafkaOptions, Step};
 use crate::codec::Format;
 use crate::model::{Document, Output};
 
-/// More than the headers that we add to an output or to one part of a dead letter.
+/// More than the headers and the framing that we add to an output or to one part of a dead letter.
 const ADDED_HEADERS: usize = 160;
 /// What a dead letter's reason is cut to.
 const MAX_REASON: usize = 512;
@@ -60,9 +60,12 @@ impl<'a> Publisher<'a> {
 
     pub fn publish(&mut self, record: &Incoming<'_>, output: &Output) -> Step<()> {
         self.buffer.clear();
+        if let Some(id) = self.options.output_schema_id {
+            self.options.decoder.format.encode_schema_id(id, &mut self.buffer);
+        }
         self.options.decoder.format.encode(&output.document, &mut self.buffer);
         let digest = blake3::Hash::from(*output.text_digest()).to_hex();
-        let mut headers = record.passed_headers();
+        let mut headers = record.headers_for_output();
         headers.extend([header(record::CHANGE, output.change.as_str()), header(record::DIGEST, &digest)]);
         let url = output.document.url();
         let outgoing = Outgoing { key: Some(url.as_bytes()), value: &self.buffer, headers };
@@ -123,7 +126,8 @@ impl<'a> Publisher<'a> {
             self.bytes += outgoing.size();
             self.producer.send(topic, None, &outgoing)?;
         }
-        self.tally.dead_letters.push(DeadLetter { source, reason: reason.to_owned() });
+        let url = self.options.decoder.clone().format(Format::of_message(value)).url_in(value);
+        self.tally.dead_letters.push(DeadLetter { source, url, reason: reason.to_owned() });
         Ok(())
     }
 }

@@ -5,12 +5,15 @@ use rdkafka::message::{BorrowedMessage, Header};
 
 use super::ffi;
 use super::group::Lane;
-use crate::codec::{Decoder, FirstFetchTime, Format};
+use crate::codec::{Decoder, FirstFetchTime, Format, MissingText};
 use crate::documents::ACTOR_BYTES;
 use crate::error::{Error, Result};
 use crate::model::{Action, Digest, Document, ImportOptions, JobChoice, TRACEPARENT, TraceParent};
 
 const OUR_HEADERS: &str = "docfold-";
+/// How the headers start in which Confluent's and Apicurio's serializers name a record's schema.
+const SCHEMA_HEADERS: [&str; 4] =
+    ["__value_schema_id", "__key_schema_id", "apicurio.value.", "apicurio.key."];
 /// On outputs.
 pub(super) const CHANGE: &str = "docfold-change";
 pub(super) const DIGEST: &str = "docfold-text-digest";
@@ -36,6 +39,19 @@ pub(super) type Headers<'a> = Vec<Header<'a, &'a [u8]>>;
 
 pub(super) fn header<'a>(key: &'a str, value: &'a str) -> Header<'a, &'a [u8]> {
     Header { key, value: Some(value.as_bytes()) }
+}
+
+pub(super) fn is_ours(header_key: &str) -> bool {
+    header_key.starts_with(OUR_HEADERS)
+}
+
+pub(super) fn text_header<'a>(message: &'a BorrowedMessage<'_>, key: &str) -> Option<&'a str> {
+    str::from_utf8(ffi::headers(message).iter().find(|header| header.key == key)?.value?).ok()
+}
+
+/// Whether a record of this kind came from the input topic.
+pub(super) fn is_update(kind: &str) -> bool {
+    ![IMPORT, REPLACE, PURGE, UNBLOCK].contains(&kind)
 }
 
 /// The kind of a routed record that asks for `action`.
@@ -105,14 +121,20 @@ impl<'a> Incoming<'a> {
     }
 
     fn ours(&self, key: &str) -> Option<&str> {
-        let headers = self.routed.then(|| ffi::headers(&self.message))?;
-        str::from_utf8(headers.iter().find(|header| header.key == key)?.value?).ok()
+        if self.routed { text_header(&self.message, key) } else { None }
     }
 
     /// The producer's own headers, such as trace context.
     pub fn passed_headers(&self) -> Headers<'_> {
         let mut headers = ffi::headers(&self.message);
-        headers.retain(|header| !header.key.starts_with(OUR_HEADERS));
+        headers.retain(|header| !is_ours(header.key));
+        headers
+    }
+
+    /// Those of the producer's headers that are still true of an output.
+    pub fn headers_for_output(&self) -> Headers<'_> {
+        let mut headers = self.passed_headers();
+        headers.retain(|header| !SCHEMA_HEADERS.iter().any(|start| header.key.starts_with(start)));
         headers
     }
 
@@ -163,15 +185,19 @@ impl<'a> Incoming<'a> {
             Some(priority) => priority.parse().map_or(JobChoice::Usual, JobChoice::Priority),
             None => JobChoice::Usual,
         };
-        let decoder = input.clone().format(Format::Protobuf).first_fetch_time(FirstFetchTime::Exact);
+        // Its sender has judged a missing Text already.
+        let decoder = input
+            .clone()
+            .missing_text(MissingText::Empty)
+            .format(Format::Protobuf)
+            .first_fetch_time(FirstFetchTime::Exact);
         Ok(decoder.decode(value)?.into_import(ImportOptions { action, job }))
     }
 }
 
 /// The digest that one of our outputs has in its header.
 pub(super) fn text_digest(output: &BorrowedMessage<'_>) -> Option<Digest> {
-    let headers = ffi::headers(output);
-    let hex = headers.iter().find(|header| header.key == DIGEST)?.value?;
+    let hex = text_header(output, DIGEST)?;
     Some(Digest(blake3::Hash::from_hex(hex).ok()?.into()))
 }
 
@@ -187,6 +213,6 @@ impl StateDecoder {
     }
 
     pub fn decode(&self, value: &[u8]) -> Result<Document> {
-        if value.starts_with(b"{") { &self.json } else { &self.protobuf }.decode(value)
+        if Format::of_message(value) == Format::Json { &self.json } else { &self.protobuf }.decode(value)
     }
 }

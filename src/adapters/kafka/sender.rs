@@ -72,15 +72,16 @@ impl Sender {
         Self::new(&topics)
     }
 
-    /// Returns once the input topic has `update`. If the input is read without extended fields and the
-    /// update has some, it goes through the routing topic, where they are always read.
+    /// Returns once the input topic has `update`. It goes through the routing topic instead if the input
+    /// has a shape of its own, or is read without extended fields and the update has some.
     pub fn update(
         &self,
         update: &Document,
         trace: Option<TraceParent>,
     ) -> impl Future<Output = Result<Place>> + use<> {
         let is_extended = update.deleted || !update.meta.is_empty();
-        let mut parcel = if is_extended && !self.options.decoder.extended_fields {
+        let input = &self.options.decoder;
+        let mut parcel = if (is_extended && !input.extended_fields) || !input.sources.is_empty() {
             self.routed(update)
         } else {
             Parcel {
@@ -140,7 +141,7 @@ impl Parcel {
     fn queue(&self, producer: &Producer) -> KafkaResult<DeliveryFuture> {
         let mut value = Vec::new();
         match self.document.handling.action {
-            Action::Merge | Action::Replace => self.format.encode(&self.document, &mut value),
+            Action::Merge | Action::Replace => self.format.encode_update(&self.document, &mut value),
             Action::Purge | Action::Unblock => value.extend(self.document.url().as_bytes()),
         }
         let record = FutureRecord::to(&self.topic).key(self.document.url()).payload(&value);

@@ -43,6 +43,7 @@ impl Phase {
 
 pub(super) struct DeadLetter {
     pub source: String,
+    pub url: Option<String>,
     pub reason: String,
 }
 
@@ -160,15 +161,15 @@ impl Shared {
 
     /// Records a transaction whose state has been committed too.
     pub fn committed(&self, positions: &Positions, changelog: Offsets, tally: Tally, took: Duration) {
-        for DeadLetter { source, reason } in &tally.dead_letters {
+        for DeadLetter { source, url, reason } in &tally.dead_letters {
             if self.dead_letter_log.admits("dead letters") {
-                tracing::warn!(source, reason, "rejected a record");
+                tracing::warn!(source, url, reason, "rejected a record");
             }
         }
         let mut activity = self.documents.activity();
         activity.commit(took);
         for letter in tally.dead_letters {
-            activity.reject(letter.source, &letter.reason);
+            activity.reject(letter.source, letter.url, &letter.reason);
         }
         drop(activity);
         let mut status = self.status.lock();

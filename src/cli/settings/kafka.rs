@@ -35,6 +35,9 @@ pub(crate) struct KafkaSettings {
     /// The format of both topics: protobuf or json
     #[arg(long, value_name = "FORMAT", default_value = "protobuf")]
     kafka_format: Format,
+    /// Frame each output for a schema registry, with this schema's id
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=i64::from(i32::MAX)))]
+    output_schema_id: Option<u32>,
     /// A compacted topic for state, if the output topic cannot be compacted
     #[arg(long, value_name = "TOPIC")]
     state_topic: Option<String>,
@@ -96,6 +99,9 @@ impl KafkaSettings {
         if let Some(group) = &self.group {
             options = options.group(group);
         }
+        if let Some(id) = self.output_schema_id {
+            options = options.output_schema_id(id);
+        }
         if let Some(topic) = &self.state_topic {
             options = options.state_topic(topic);
         }
@@ -114,6 +120,10 @@ impl KafkaSettings {
     /// Whether any topic of the documents is named.
     pub fn names_a_topic(&self) -> bool {
         self.input_topic.is_some() || self.output_topic.is_some()
+    }
+
+    pub fn names_the_input(&self) -> bool {
+        self.input_topic.is_some()
     }
 
     pub fn result_topic(&self, topic: &str) -> Result<ResultTopicOptions, Usage> {

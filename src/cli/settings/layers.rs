@@ -92,11 +92,10 @@ fn beaten_alternatives(subcommand: &str, matches: &ArgMatches, file: &File) -> V
 fn inherit_kafka_properties(command: Command, file: &File) -> Command {
     let mut inherited = file.get("kafka").cloned().unwrap_or_default();
     inherited.extend(std::env::var(variable("kafka")));
-    command.mut_subcommands(|subcommand| {
-        subcommand.mut_args(|arg| {
-            if arg.get_id() == INHERITED_PROPERTIES { arg.default_values(inherited.clone()) } else { arg }
-        })
-    })
+    let command = command.mut_args(|arg| {
+        if arg.get_id() == INHERITED_PROPERTIES { arg.default_values(inherited.clone()) } else { arg }
+    });
+    command.mut_subcommands(|subcommand| inherit_kafka_properties(subcommand, file))
 }
 
 fn setting_name(arg: &Arg) -> Option<String> {

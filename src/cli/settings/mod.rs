@@ -5,15 +5,15 @@ pub(crate) mod kafka;
 pub(crate) mod layers;
 pub(crate) mod misspelt;
 pub(crate) mod queue;
+mod records;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{Args, ValueEnum};
 
-use crate::cli::Usage;
-use crate::codec::{Decoder, Format, KeptField, TimeUnit};
+pub(crate) use self::records::{RecordSettings, for_format};
 use crate::documents::{Documents, DocumentsBuilder, Limits};
 
 /// Stored values carry a 32-bit length, and a record is held in memory several times over.
@@ -75,93 +75,6 @@ impl StorageSettings {
             None => builder,
         }
     }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Records")]
-pub(crate) struct RecordSettings {
-    /// Convert RFC 3339 dates to this unit since 1970: s, ms, us or ns
-    #[arg(long, value_name = "UNIT")]
-    pub time_unit: Option<TimeUnit>,
-    /// Reject updates fetched before this time
-    #[arg(long, value_name = "TIME")]
-    min_fetch_time: Option<u64>,
-    /// Reject updates fetched after this time
-    #[arg(long, value_name = "TIME")]
-    max_fetch_time: Option<u64>,
-    /// Reject updates whose FetchTime is this far ahead of the clock, such as 1d; needs --time-unit
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    max_future: Option<Duration>,
-    /// Read each update's Meta and Deleted
-    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    pub extended_fields: bool,
-    /// Copy these JSON keys into Meta, such as title,lang; in protobuf, title=6 takes string field 6
-    #[arg(long, value_name = "LIST", value_parser = kept_fields)]
-    keep_fields: Vec<KeptFields>,
-    /// The most that a page's Meta may hold
-    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = record_size)]
-    max_meta_size: usize,
-    /// The longest Url
-    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = record_size)]
-    max_url_size: usize,
-    /// The largest record
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = record_size)]
-    max_record_size: usize,
-}
-
-#[derive(Clone)]
-struct KeptFields(Vec<KeptField>);
-
-fn kept_fields(list: &str) -> crate::Result<KeptFields> {
-    list.split(',').map(str::parse).collect::<crate::Result<_>>().map(KeptFields)
-}
-
-impl RecordSettings {
-    pub fn limits(&self) -> Result<Limits, Usage> {
-        let window = self.min_fetch_time.unwrap_or(0)..=self.max_fetch_time.unwrap_or(u64::MAX);
-        if window.is_empty() {
-            return Err(Usage("min-fetch-time is above max-fetch-time".into()));
-        }
-        let limits = Limits::default()
-            .url_bytes(self.max_url_size)
-            .record_bytes(self.max_record_size)
-            .meta_bytes(self.max_meta_size)
-            .fetch_times(window);
-        match (self.max_future, self.time_unit) {
-            (Some(ahead), Some(unit)) => {
-                Ok(limits.max_future(ahead, Duration::from_nanos(unit.nanoseconds() as u64)))
-            }
-            (Some(_), None) => {
-                Err(Usage("--max-future needs --time-unit, to compare fetch times with the clock".into()))
-            }
-            (None, _) => Ok(limits),
-        }
-    }
-
-    pub fn kept_fields(&self) -> impl Iterator<Item = KeptField> {
-        self.keep_fields.iter().flat_map(|list| list.0.iter().cloned())
-    }
-
-    pub fn decoder(&self, format: Format) -> Result<Decoder, Usage> {
-        let decoder = Decoder::default()
-            .limits(self.limits()?)
-            .extended_fields(self.extended_fields)
-            .keep_fields(self.kept_fields());
-        match self.time_unit {
-            Some(unit) => for_format(decoder.time_unit(unit), format),
-            None => for_format(decoder, format),
-        }
-    }
-}
-
-/// `decoder` for input in `format`, if its settings can apply to that.
-pub(crate) fn for_format(decoder: Decoder, format: Format) -> Result<Decoder, Usage> {
-    if format == Format::Protobuf && decoder.kept_fields.iter().any(|field| field.number.is_none()) {
-        return Err(Usage(
-            "protobuf has no field names, so give --keep-fields each one's number, as in title=6".into(),
-        ));
-    }
-    Ok(decoder.format(format))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

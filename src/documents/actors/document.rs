@@ -159,14 +159,18 @@ impl DocumentActor {
         if document.url != self.url {
             return Err(Error::Invalid(format!("this actor does not own {}", excerpt(&document.url))));
         }
-        let incoming = Head::of(&document);
+        if document.is_skipped() {
+            return Ok(Outcome::Skipped);
+        }
+        let (incoming, known) = (Head::of(&document), self.latest_head()?);
         let handling = document.handling;
-        let (head, change) = match rule::apply(self.latest_head()?.as_ref(), &incoming, handling.action) {
+        let (head, change) = match rule::apply(known.as_ref(), &incoming, handling.action) {
             Merge::Changed(head, change) => (head, change),
             Merge::Unchanged => return Ok(Outcome::Unchanged),
             Merge::Conflict => return Ok(Outcome::Conflict),
             Merge::Blocked => return Ok(Outcome::Blocked),
         };
+        let erases_text = document.lacks_text() && known.is_some_and(|known| known.digest != head.digest);
         let has_incoming_content = (head.digest, head.meta) == (incoming.digest, incoming.meta);
         let content = if has_incoming_content { document } else { self.known_content(allowance.as_deref())? };
         let version = Version { head, text: content.text, meta: content.meta };
@@ -174,7 +178,7 @@ impl DocumentActor {
         self.staged.pop_if(|(last, _)| *last == batch);
         self.staged.reserve_exact(1);
         self.staged.push((batch, version));
-        Ok(Outcome::Changed(Output { document, change, digest: head.digest, job: handling.job }))
+        Ok(Outcome::Changed(Output { document, change, digest: head.digest, job: handling.job, erases_text }))
     }
 
     fn latest_head(&mut self) -> Result<Option<Head>> {

@@ -16,7 +16,6 @@ use super::document::{Commit, Rollback, TextAllowance};
 use super::shard::{ListUnwritten, Lookup, PassivateAll, SettleBatches, Shard, StagePart, WriteUrls};
 use crate::documents::activity::Instruments;
 use crate::documents::batch::{Resolve, StagedBatch};
-use crate::documents::summary::Summary;
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::model::{Document, Outcome, Output};
@@ -280,7 +279,7 @@ impl DocumentSupervisor {
     }
 
     fn announce(&mut self, outcomes: &[Outcome]) {
-        self.instruments.activity.lock().summary += Summary::of(outcomes);
+        self.instruments.record(outcomes);
         self.subscribers.retain(Recipient::connected);
         for subscriber in &self.subscribers {
             for output in outcomes.iter().filter_map(Outcome::output) {

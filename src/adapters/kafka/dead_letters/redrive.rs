@@ -1,0 +1,199 @@
+//! Sends dead letters back, in transactions that also record how far it has come.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::executor::block_on;
+use rdkafka::consumer::Consumer;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::progress::Marks;
+use super::{Filter, Letter, Letters};
+use crate::adapters::kafka::client::{self, Kind, Logging, Probe, REQUEST_TIMEOUT};
+use crate::adapters::kafka::deadline::{ClosedAside, within};
+use crate::adapters::kafka::record::{self, header};
+use crate::adapters::kafka::sender::{delivery, is_too_large};
+use crate::adapters::kafka::topics::{self, Topics};
+use crate::adapters::kafka::{Doing, Halt, KafkaOptions, Step};
+use crate::error::{Error, Result};
+use crate::failpoint;
+
+/// A transaction commits at the first of these. While it is open, it holds up the input's readers.
+const TRANSACTION_LETTERS: usize = 100;
+const TRANSACTION_BYTES: usize = 8 << 20;
+const TRANSACTION_TIME: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a redrive has done.
+#[derive(Default)]
+pub(crate) struct Redriven {
+    pub sent: u64,
+    /// Split values that were passed by, because a part of each is gone.
+    pub incomplete: u64,
+}
+
+/// Sends the letters that `filter` admits and that no redrive has sent yet. It blocks.
+///
+/// Redrives of one deployment share a transactional id, so a new one ends the transaction of one that
+/// was killed, and stops one that is still running.
+pub(crate) fn redrive(options: &KafkaOptions, filter: &Filter) -> Result<Redriven> {
+    let name = format!("{}-redrive", options.group);
+    let letters = Letters::new(options, &name)?;
+    let extents = letters.scanner.extents()?;
+    let producer = Arc::new(producer(options, &name)?);
+    let mut run = Redrive {
+        options,
+        filter,
+        letters: &letters,
+        producer,
+        waiting: Vec::new(),
+        done: Redriven::default(),
+    };
+    for (partition, held) in extents {
+        run.partition(partition, held).map_err(|halt| {
+            let (error, sent) = (Error::from(halt), run.done.sent);
+            Error::Adapter(format!(
+                "{error}; {sent} records were sent, and another redrive goes on from there"
+            ))
+        })?;
+    }
+    Ok(run.done)
+}
+
+fn producer(options: &KafkaOptions, name: &str) -> Step<ClosedAside<FutureProducer<Logging>>> {
+    let probe = Probe::new(options)?;
+    let topics = Topics::new(options, &probe);
+    topics.input_partitions()?;
+    let settings = topics.settings(&[&options.input, &options.routing])?;
+    let mut config = options.config(Kind::Producer);
+    client::cap_batches(&mut config, topics::capacity(settings.iter().filter_map(topics::max_message).min()));
+    let producer: ClosedAside<FutureProducer<_>> =
+        client::create(config.set("transactional.id", name), Logging::default())?;
+    producer.init_transactions(CALL_TIMEOUT).doing(&format!("set up the transactional id {name}"))?;
+    Ok(producer)
+}
+
+struct Redrive<'a> {
+    options: &'a KafkaOptions,
+    filter: &'a Filter,
+    letters: &'a Letters<'a>,
+    producer: Arc<ClosedAside<FutureProducer<Logging>>>,
+    /// The letters of the next transaction.
+    waiting: Vec<Letter>,
+    done: Redriven,
+}
+
+impl Redrive<'_> {
+    fn partition(&mut self, partition: i32, held: Range<i64>) -> Step<()> {
+        let earlier = self.stored_marks(partition)?;
+        let (letters, filter, mut marks) = (self.letters, self.filter, earlier.clone());
+        let offsets = held.start.max(earlier.reached(filter))..held.end;
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let mut last_commit = Instant::now();
+        let wanted = |letter: &Letter| filter.admits(letter) && !earlier.cover(letter);
+        let _ = letters.read(partition, offsets, wanted, |letter| {
+            let next = letter.offset + 1;
+            self.add(letter);
+            if self.is_full() || last_commit.elapsed() > TRANSACTION_TIME {
+                marks.advance(filter, next);
+                self.commit(partition, &marks)?;
+                last_commit = Instant::now();
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        marks.advance(filter, held.end);
+        self.commit(partition, &marks)
+    }
+
+    fn stored_marks(&self, partition: i32) -> Step<Marks> {
+        let (scanner, mut list) = (&self.letters.scanner, TopicPartitionList::new());
+        list.add_partition(&scanner.topic, partition);
+        let what = format!("read the offsets of the group {}-redrive", self.options.group);
+        let stored = scanner.consumer.committed_offsets(list, REQUEST_TIMEOUT).doing(&what)?;
+        let Some(element) = stored.find_partition(&scanner.topic, partition) else {
+            return Ok(Marks::default());
+        };
+        element.error().doing(&what)?;
+        Ok(match element.offset() {
+            Offset::Offset(offset) => Marks::read(offset, element.metadata()),
+            _ => Marks::default(),
+        })
+    }
+
+    fn add(&mut self, letter: Letter) {
+        if letter.truncated {
+            tracing::warn!(source = letter.source, "a part of this record has expired, so it is not sent");
+            self.done.incomplete += 1;
+        } else {
+            self.waiting.push(letter);
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        let bytes: usize = self.waiting.iter().map(|letter| letter.value.len()).sum();
+        self.waiting.len() >= TRANSACTION_LETTERS || bytes >= TRANSACTION_BYTES
+    }
+
+    /// Sends the waiting letters and stores `marks`, all or nothing.
+    fn commit(&mut self, partition: i32, marks: &Marks) -> Step<()> {
+        self.producer.begin_transaction().doing("begin a transaction")?;
+        let committed = self.send_waiting().and_then(|()| self.store(partition, marks));
+        if committed.is_err() {
+            // Left open, it would hold up the input's readers until it times out.
+            let _ = self.producer.abort_transaction(REQUEST_TIMEOUT);
+            return committed;
+        }
+        self.done.sent += std::mem::take(&mut self.waiting).len() as u64;
+        Ok(())
+    }
+
+    fn send_waiting(&self) -> Step<()> {
+        let queued: Vec<_> = self.waiting.iter().map(|letter| self.queue(letter)).collect();
+        for (letter, queued) in self.waiting.iter().zip(queued) {
+            let Err(error) = block_on(delivery(queued)) else { continue };
+            let advice = if is_too_large(&error) { "; raise the topic's max.message.bytes" } else { "" };
+            return Err(Halt::fatal(format!(
+                "cannot send the record from {}: {error}{advice}",
+                letter.source
+            )));
+        }
+        Ok(())
+    }
+
+    /// An import or a command goes to the routing topic, because only there is its kind believed.
+    fn queue(&self, letter: &Letter) -> rdkafka::error::KafkaResult<DeliveryFuture> {
+        let mut headers = OwnedHeaders::new();
+        for (key, value) in &letter.headers {
+            headers = headers.insert(Header { key, value: value.as_ref() });
+        }
+        let mut topic = &self.options.input;
+        if !record::is_update(&letter.kind) {
+            topic = &self.options.routing;
+            headers = headers.insert(header(record::KIND, &letter.kind));
+        }
+        let mut record = FutureRecord::to(topic).payload(&letter.value).headers(headers);
+        record.key = letter.key.as_ref();
+        self.producer.send_result(record).map_err(|(error, _)| error)
+    }
+
+    fn store(&self, partition: i32, marks: &Marks) -> Step<()> {
+        let (scanner, what) = (&self.letters.scanner, "record how far the redrive has come");
+        let mut offsets = TopicPartitionList::new();
+        let mut element = offsets.add_partition(&scanner.topic, partition);
+        element.set_offset(Offset::Offset(marks.reached(&Filter::default()))).doing(what)?;
+        element.set_metadata(marks.metadata());
+        let group = scanner.consumer.group_metadata().ok_or_else(|| Halt::fatal(format!("cannot {what}")))?;
+        let producer = self.producer.clone();
+        let commit = move || {
+            producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT)?;
+            failpoint::hit("kafka::redriving");
+            producer.commit_transaction(CALL_TIMEOUT)
+        };
+        within(CALL_TIMEOUT * 3, what, commit)?.doing(what)
+    }
+}

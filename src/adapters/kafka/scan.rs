@@ -1,0 +1,93 @@
+//! Reads a stretch of one partition, outside any group, for commands that end by themselves.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client::{self, Kind, Logging, Probe};
+use super::deadline::ClosedAside;
+use super::topics::Topics;
+use super::{Doing, Halt, KafkaOptions, Step};
+
+const POLL: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// It sees only committed records.
+pub(super) struct Scanner {
+    pub consumer: ClosedAside<BaseConsumer<Logging>>,
+    pub topic: String,
+    partitions: i32,
+}
+
+impl Scanner {
+    /// It never joins `group`, and has its name only to read the group's offsets.
+    pub fn new(options: &KafkaOptions, topic: &str, group: &str) -> Step<Self> {
+        let probe = Probe::new(options)?;
+        let partitions = Topics::new(options, &probe).partitions(topic)?;
+        let partitions = partitions.ok_or_else(|| Halt::fatal(format!("there is no topic {topic}")))?;
+        let mut config = options.config(Kind::Consumer);
+        config.set("group.id", group).set("enable.partition.eof", "true");
+        config.set("fetch.wait.max.ms", "10").remove("client.rack");
+        Ok(Self {
+            consumer: client::create(&config, Logging::default())?,
+            topic: topic.to_owned(),
+            partitions,
+        })
+    }
+
+    /// Each partition, with the offsets that it holds now.
+    pub fn extents(&self) -> Step<Vec<(i32, Range<i64>)>> {
+        let offsets = |end| client::offsets(&self.consumer, &self.topic, 0..self.partitions, end);
+        let (starts, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
+        Ok(starts
+            .into_iter()
+            .zip(ends.into_values())
+            .map(|((partition, start), end)| (partition, start..end))
+            .collect())
+    }
+
+    /// Starts to read `offsets` of `partition`, in place of any earlier stretch.
+    pub fn scan(&self, partition: i32, offsets: Range<i64>) -> Step<Scan<'_>> {
+        if !offsets.is_empty() {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(&self.topic, partition, Offset::Offset(offsets.start))
+                .doing("read a topic")?;
+            self.consumer.assign(&list).doing("read a topic")?;
+        }
+        Ok(Scan { scanner: self, partition, left: offsets })
+    }
+}
+
+pub(super) struct Scan<'a> {
+    scanner: &'a Scanner,
+    partition: i32,
+    left: Range<i64>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn next(&mut self) -> Step<Option<BorrowedMessage<'a>>> {
+        let (started, Scanner { consumer, topic, .. }) = (Instant::now(), self.scanner);
+        while !self.left.is_empty() {
+            match consumer.poll(POLL) {
+                Some(Ok(message)) if message.offset() < self.left.end => {
+                    self.left.start = message.offset() + 1;
+                    return Ok(Some(message));
+                }
+                Some(Ok(_)) => break,
+                Some(Err(KafkaError::PartitionEOF(partition))) if partition == self.partition => break,
+                Some(Err(KafkaError::PartitionEOF(_))) | None => {}
+                Some(Err(error)) if client::is_passing(&error) => {}
+                Some(Err(error)) => return Err(error).doing(&format!("read {topic}")),
+            }
+            if started.elapsed() > PATIENCE {
+                return Err(Halt::Retry(format!("cannot read {topic}: nothing has arrived in {PATIENCE:?}")));
+            }
+        }
+        self.left.start = self.left.end;
+        Ok(None)
+    }
+}

@@ -1,0 +1,99 @@
+//! Input of other shapes, schema-registry framing, and what `check` says of the input.
+
+use docfold::codec::Format;
+use rdkafka::Message;
+use rdkafka::message::{Header, OwnedHeaders};
+
+use crate::support::deployment::{Deployment, Keys, header};
+use crate::support::process::Sandbox;
+use crate::support::updates::doc;
+use crate::support::web::json;
+
+#[test]
+fn framed_outputs_lose_the_inputs_schema_header_and_are_restored_from() {
+    for (format, framing) in
+        [(Format::Json, &b"\0\0\0\x01\x02{"[..]), (Format::Protobuf, b"\0\0\0\x01\x02\0\x0a")]
+    {
+        let mut deployment = Deployment::new(1);
+        deployment.format = format;
+        let mut daemon = deployment.running("--output-schema-id 258");
+        let mut headers = OwnedHeaders::new();
+        for key in ["__value_schema_id", "__key_schema_id", "crawl"] {
+            headers = headers.insert(Header { key, value: Some("7") });
+        }
+        deployment.send_raw(Some(&deployment.encode(&doc("u", 20, "newer"))), headers);
+        deployment.drained();
+        let output = &deployment.read(&deployment.output)[0];
+        assert!(output.payload().unwrap().starts_with(framing));
+        let kept = ["__value_schema_id", "__key_schema_id", "crawl"].map(|key| header(output, key).is_some());
+        assert_eq!(kept, [false, false, true]);
+
+        daemon.stop();
+        daemon.wipe("data");
+        daemon.start();
+        deployment.send(Keys::Java, &[doc("u", 10, "older")]);
+        deployment.drained();
+        let last = deployment.outputs()["u"].last().cloned().unwrap();
+        assert_eq!((last.text.as_str(), last.first_fetch_time), ("newer", 10));
+    }
+}
+
+#[test]
+fn wrapped_records_fold_on_two_instances_beside_updates_over_http() {
+    let mut deployment = Deployment::new(4);
+    deployment.format = Format::Json;
+    let flags = "--field Url=after.url,FetchTime=ts_ms,Text=after.body --missing-text skip";
+    let mut daemons = [(); 2].map(|()| deployment.running(flags));
+    for page in 0..8 {
+        for (time, body) in [(1, r#""words""#), (2, "null")] {
+            let record = format!(r#"{{"ts_ms":{time},"after":{{"url":"{page}","body":{body}}}}}"#);
+            deployment.send_raw(Some(record.as_bytes()), OwnedHeaders::new());
+        }
+    }
+    let web = daemons[0].web();
+    json(web.post("/v1/documents", r#"{"ts_ms":3,"after":{"url":"0","body":""}}"#), 202);
+    assert_eq!(json(web.post("/v1/documents", r#"{"ts_ms":3,"after":{"url":"1"}}"#), 202)["skipped"], true);
+    deployment.drained();
+    let texts: Vec<String> =
+        deployment.outputs().values().map(|all| all.last().unwrap().text.clone()).collect();
+    assert_eq!(texts, [vec![""], vec!["words"; 7]].concat());
+}
+
+#[test]
+fn in_protobuf_an_empty_text_over_http_is_not_a_missing_one_and_an_unknown_field_is_named_once() {
+    let deployment = Deployment::new(1);
+    let mut daemon = deployment.running("--missing-text skip");
+    for update in [doc("skipped", 1, "words"), doc("emptied", 1, "words"), doc("skipped", 2, "")] {
+        let with_field_9 = [&deployment.encode(&update)[..], b"\x4a\x01x"].concat();
+        deployment.send_raw(Some(&with_field_9), OwnedHeaders::new());
+    }
+    json(daemon.web().post("/v1/documents", r#"{"Url":"emptied","FetchTime":2,"Text":""}"#), 202);
+    deployment.drained();
+    let outputs = deployment.outputs();
+    assert_eq!((outputs["skipped"].len(), outputs["emptied"].len()), (1, 2));
+    assert_eq!(daemon.log().matches("unknown protobuf field 9").count(), 1);
+}
+
+#[test]
+fn check_tries_the_newest_input_and_names_the_right_format() {
+    for (written, given, name) in
+        [(Format::Json, Format::Protobuf, "json"), (Format::Protobuf, Format::Json, "protobuf")]
+    {
+        let mut deployment = Deployment::new(2);
+        let check = |deployment: &Deployment| {
+            Sandbox::new().run(&format!("check --listen 127.0.0.1:0 {}", deployment.options()))
+        };
+        deployment.format = written;
+        deployment.send(Keys::Java, &[doc("a", 1, "text"), doc("b", 1, "text")]);
+        assert!(check(&deployment).ok().contains("can be read (2 tried)"));
+        deployment.format = given;
+        let wrong = check(&deployment);
+        assert!(
+            wrong.code == Some(1) && wrong.stdout.contains(&format!("give --kafka-format {name}")),
+            "{wrong:?}"
+        );
+        deployment.format = written;
+        deployment.send_raw(Some(b"\xff"), OwnedHeaders::new());
+        assert!(check(&deployment).ok().contains("WARN 1 of 3 recent records"));
+    }
+}
