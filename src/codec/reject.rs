@@ -55,6 +55,7 @@ impl fmt::Display for Reject {
         let (source, unit, position, reason) = (&self.source, self.unit(), self.position, &self.reason);
         match &self.url {
             Some(url) => write!(f, "{source}, {unit} {position}: {reason}: Url {url:?}"),
+            None if self.bytes.is_empty() => write!(f, "{source}, {unit} {position}: {reason}"),
             None => {
                 let start = excerpt(&String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(400)]));
                 write!(f, "{source}, {unit} {position}: {reason}: {start}")

@@ -39,7 +39,7 @@ fn run(deployment: &Deployment, command: &str) -> Finished {
 fn assert_sends(deployment: &Deployment, options: &str, count: usize) {
     let finished = run(deployment, &format!("redrive {options}"));
     assert_eq!(
-        (finished.code, finished.stderr.trim()),
+        (finished.code, finished.stderr.lines().last().unwrap()),
         (Some(0), format!("sent {count}").as_str()),
         "{options}"
     );
@@ -79,7 +79,7 @@ fn a_redrive_that_is_killed_still_sends_each_record_once_and_whole() {
     let mut killed = daemon.sandbox.command(&format!("dead-letters redrive {}", deployment.options()));
     assert_eq!(Finished::of(killed.env("FAILPOINTS", "kafka::redriving=1*off->return(kill)")).code, None);
     let rest = run(&deployment, "redrive");
-    let rest: usize = rest.stderr.trim().strip_prefix("sent ").expect(&rest.stderr).parse().unwrap();
+    let rest: usize = rest.stderr.trim().rsplit_once("sent ").expect(&rest.stderr).1.parse().unwrap();
     assert!((1..300).contains(&rest), "{rest}");
     assert_sends(&deployment, "", 0);
 

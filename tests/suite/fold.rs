@@ -126,7 +126,7 @@ fn broken_lines_are_named_and_kept_and_the_rest_folds() {
 #[test]
 fn an_unknown_key_is_warned_of_once() {
     let sandbox = Sandbox::new();
-    sandbox.write("in", "{\"Url\":\"a\",\"FetchTime\":1,\"Lang\":1}\n".repeat(3));
+    sandbox.write("in", "{\"Url\":\"a\",\"FetchTime\":1,\"Text\":\"t\",\"Lang\":1}\n".repeat(3));
     assert_eq!(sandbox.run("fold in in").stderr.matches("Lang").count(), 1);
 }
 

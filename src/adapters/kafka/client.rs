@@ -166,6 +166,8 @@ pub(super) fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
     match (level, facility) {
         // One set of properties goes to consumers and producers, and each warns of the other's.
         (_, "CONFWARN" | "FAIL") => tracing::debug!("librdkafka: {message}"),
+        // A broker answers so while it ends the transaction of a killed process, and librdkafka asks again.
+        (_, "TXN") if message.ends_with("was ongoing: retrying") => tracing::debug!("librdkafka: {message}"),
         (RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => {
             tracing::info!("librdkafka: {message}");
         }

@@ -1,4 +1,3 @@
-
 use std::io::{Cursor, Write};
 
 use proptest::prelude::*;
