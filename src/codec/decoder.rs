@@ -71,8 +71,7 @@ pub(super) struct Fields {
     pub deleted: bool,
     pub generation: u64,
     pub blocked: bool,
-    /// These two are for JSON alone. The key of the Text may hold null.
-    pub has_text_key: bool,
+    /// Only JSON sets this.
     pub has_unknown_keys: bool,
 }
 

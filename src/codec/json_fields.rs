@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::keys::{self, Key, Target};
 use super::lenient::{self, Mended};
-use super::time::Times;
+use super::time::{self, Times};
 use super::{Decoder, Fields, largest_encoding};
 use crate::error::excerpt;
 
@@ -64,6 +64,11 @@ impl<'a, 'json> FieldReader<'a, 'json> {
         for key in Key::ALL.into_iter().filter(|key| decoder.has_source(*key)) {
             if let Some((path, raw)) = sourced(&candidates, key, decoder) {
                 self.field(key, path, raw)?;
+                if key == Key::Url {
+                    self.warn_of_dates_beside(&candidates, path);
+                }
+            } else if key == Key::PubDate || key.is_extended() {
+                decoder.warn_once(format!("a record lacks the key that --field gives for {}", key.name()));
             }
         }
         // In reverse, so that the first source of a name is the one that stays.
@@ -75,8 +80,27 @@ impl<'a, 'json> FieldReader<'a, 'json> {
                 self.fields.meta.insert(name.clone(), value);
             }
         }
-        self.fields.has_text_key = self.seen[Key::Text as usize];
         Ok(self.fields)
+    }
+
+    /// An inner object's other keys are ignored in silence, but a date that is lost so would stay lost.
+    fn warn_of_dates_beside(&self, record: &Members<'_>, url_path: &str) {
+        let is_wanted = |key: Key| {
+            (key == Key::PubDate || (key == Key::FirstFetchTime && self.decoder.reads_states()))
+                && !self.decoder.has_source(key)
+        };
+        let Some((parent, _)) = url_path.rsplit_once('.').filter(|_| Key::ALL.into_iter().any(is_wanted))
+        else {
+            return;
+        };
+        for (name, _) in keys::find(record, parent).map(|raw| lenient::members(raw.get())).unwrap_or_default()
+        {
+            if let Some(key) = Key::named(&name).filter(|key| is_wanted(*key)) {
+                let path = excerpt(&format!("{parent}.{name}"));
+                self.decoder
+                    .warn_once(format!("ignoring the key {path}; --field {}={path} reads it", key.name()));
+            }
+        }
     }
 
     fn mark(&mut self, key: Key) -> Result<(), String> {
@@ -90,7 +114,15 @@ impl<'a, 'json> FieldReader<'a, 'json> {
     fn field(&mut self, key: Key, path: &str, raw: &RawValue) -> Result<(), String> {
         self.mark(key)?;
         let decoder = self.decoder;
-        let time = |times: &Times| times.read(key.name(), path, raw.get());
+        let time = |times: &Times| {
+            if time::looks_like_a_date(raw.get()) {
+                let name = key.name();
+                decoder.warn_once(format!(
+                    "a {name} of digits alone is read as a number, though it looks like a date"
+                ));
+            }
+            times.read(key.name(), path, raw.get())
+        };
         match key {
             Key::Url => match string(key, raw)? {
                 Some(url) if url.had_surrogate => return Err("Url has a lone surrogate escape".into()),
@@ -204,11 +236,11 @@ fn string(key: Key, raw: &RawValue) -> Result<Option<Mended>, String> {
         .map_err(|_| format!("expected a string for {}, and found {}", key.name(), excerpt(raw.get())))
 }
 
-/// Debezium writes its flag as a string, so a field with a source `may_be_quoted`.
-fn flag(key: Key, raw: &RawValue, may_be_quoted: bool) -> Result<bool, String> {
-    match (raw.get(), may_be_quoted) {
-        ("true", _) | ("\"true\"", true) => Ok(true),
-        ("false" | "null", _) | ("\"false\"", true) => Ok(false),
+/// Debezium writes its flag as a string and SQLite as a number, so a field with a source `is_lenient`.
+fn flag(key: Key, raw: &RawValue, is_lenient: bool) -> Result<bool, String> {
+    match (raw.get(), is_lenient) {
+        ("true", _) | ("\"true\"" | "1", true) => Ok(true),
+        ("false" | "null", _) | ("\"false\"" | "0", true) => Ok(false),
         (other, _) => Err(format!("{} is {}, and must be true or false", key.name(), excerpt(other))),
     }
 }

@@ -189,9 +189,14 @@ impl KeyList {
         self.paths.iter().any(|path| Key::named(path) == Some(wanted))
     }
 
+    /// The first path in an inner object that spells `wanted`.
+    pub fn nested(&self, wanted: Key) -> Option<&String> {
+        self.paths.iter().find(|path| path.contains('.') && last_key(path) == Some(wanted))
+    }
+
     /// The flag that would take `wanted` from a likely key.
     pub fn flag_for(&self, wanted: Key) -> String {
-        let nested = self.paths.iter().find(|path| path.contains('.') && last_key(path) == Some(wanted));
+        let nested = self.nested(wanted);
         let longest = self.longest.as_ref().map(|(path, _)| path).filter(|_| wanted == Key::Text);
         format!(
             "--field {}={}",

@@ -170,8 +170,9 @@ impl Reader {
     fn without_text(&self) -> Option<Error> {
         let Textless { keys, .. } = self.textless.as_ref().filter(|start| start.records > 0)?;
         let mut flags = Vec::new();
-        for key in [Key::Url, Key::FetchTime] {
-            if !keys.has(key) && !self.decoder.has_source(key) {
+        for key in [Key::Url, Key::FetchTime, Key::PubDate, Key::FirstFetchTime] {
+            let is_lacking = matches!(key, Key::Url | Key::FetchTime) && !keys.has(key);
+            if (is_lacking || keys.nested(key).is_some()) && !self.decoder.has_source(key) {
                 flags.push(keys.flag_for(key));
             }
         }
@@ -211,7 +212,7 @@ impl Reader {
 }
 
 fn may_have_text_elsewhere(fields: &Fields, decoder: &Decoder) -> bool {
-    !fields.has_text_key && !fields.deleted && (fields.has_unknown_keys || !decoder.sources.is_empty())
+    fields.text.is_none() && !fields.deleted && (fields.has_unknown_keys || !decoder.sources.is_empty())
 }
 
 fn starts_like_members(bytes: &[u8]) -> bool {

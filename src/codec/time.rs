@@ -112,7 +112,7 @@ impl Times {
     pub fn read(&self, field: &str, path: &str, raw: &str) -> Result<Option<u64>, String> {
         let quoted: Option<String> = raw.starts_with('"').then(|| serde_json::from_str(raw).ok()).flatten();
         let (text, is_pub_date) = (quoted.as_deref().unwrap_or(raw), field == "PubDate");
-        if raw == "null" || (is_pub_date && matches!(text.trim(), "" | "NaN" | "NaT")) {
+        if raw == "null" || (is_pub_date && matches!(text.trim(), "" | "NaN" | "NaT" | "None")) {
             return Ok(None);
         }
         let time = match lenient::members(raw).first() {
@@ -172,16 +172,24 @@ impl Times {
     }
 }
 
-/// Reads ISO 8601, also with a space for its `T` or with ` UTC` after it, and the dates of HTTP and RSS.
+/// Reads ISO 8601, also with a space for its `T` or with a space before its offset or `UTC`, and the dates of HTTP and RSS.
 fn date(text: &str) -> Option<Date> {
     if let Ok(instant) = text.parse() {
         return Some(Date::Instant(instant));
     }
-    if let Some(local) = text.strip_suffix(" UTC") {
-        return format!("{local}Z").parse().ok().map(Date::Instant);
+    // The library takes a zone that it does not know, such as JST, for UTC.
+    let (rest, zone) = text.rsplit_once(' ').unwrap_or((text, ""));
+    let is_offset = zone.starts_with(['+', '-']);
+    let rest = if zone == "UTC" { rest.strip_suffix(" +0000").unwrap_or(rest) } else { rest };
+    if is_offset || zone == "UTC" {
+        let offset = if is_offset { zone } else { "+0000" };
+        let instant = format!("{rest}{offset}").parse();
+        let instant =
+            instant.or_else(|_| rfc2822::parse(&format!("{rest} {offset}")).map(|zoned| zoned.timestamp()));
+        return instant.ok().map(Date::Instant);
     }
-    if let Ok(zoned) = rfc2822::parse(text) {
-        return Some(Date::Instant(zoned.timestamp()));
+    if ["GMT", "UT", "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"].contains(&zone) {
+        return rfc2822::parse(text).ok().map(|zoned| Date::Instant(zoned.timestamp()));
     }
     // A zone in brackets is refused, because it need not be the one that the settings give.
     let pieces =
@@ -192,6 +200,17 @@ fn date(text: &str) -> Option<Date> {
         // With an offset, only a date past the library's range comes this far.
         (Some(_), Some(_)) => None,
     }
+}
+
+/// Whether the JSON value `raw` is digits that may be meant as a date, as in "20240501" or a CDX file's
+/// "20240501120000". As a count of any unit, either would lie centuries from now or in 1970.
+pub(super) fn looks_like_a_date(raw: &str) -> bool {
+    let digits = raw.trim_matches('"');
+    matches!(digits.len(), 8 | 14)
+        && digits.len() < raw.len()
+        && digits.starts_with("20")
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
+        && digits[..8].parse::<civil::Date>().is_ok()
 }
 
 /// Reads a decimal such as `17`, `17.5` or `1.7e1` exactly, as its whole part and whether it has a fraction.
@@ -254,6 +273,10 @@ mod tests {
             "2023-11-15 12:00:00+00:00",
             "2023-11-15 12:00:00.123456 UTC",
             "Wed, 15 Nov 2023 12:00:00 GMT",
+            "Wed, 15 Nov 2023 12:00:00 UTC",
+            "15 Nov 2023 07:00 -0500",
+            "2023-11-15 14:00:00 +0200",
+            "2023-11-15 12:00:00.5 +0000 UTC",
         ] {
             let raw = format!("{text:?}");
             assert_eq!(read(&seconds(Some("-08:00")), "T", &raw), Ok(Some(NOON)), "{text}");
@@ -285,7 +308,12 @@ mod tests {
     #[test]
     fn only_a_bad_pub_date_can_be_taken_for_none() {
         let forgiving = Times { bad_pub_date: BadPubDate::Zero, ..seconds(None) };
-        for raw in ["-5", "\"1969-12-31T23:59:59.9Z\"", "\"0001-01-01T00:00:00Z\"", "\"last Tuesday\""] {
+        for raw in [
+            "-5",
+            "\"1969-12-31T23:59:59.9Z\"",
+            "\"0001-01-01T00:00:00Z\"",
+            "\"Wed, 15 Nov 2023 12:00:00 JST\"",
+        ] {
             assert!(
                 read(&seconds(None), "PubDate", raw).unwrap_err().contains("--bad-pub-date zero"),
                 "{raw}"

@@ -115,3 +115,14 @@ fn a_named_zone_follows_its_summer_time() {
     assert_eq!((folded[0].fetch_time, folded[0].pub_date), (1_688_169_600, 1_672_531_200));
     assert_eq!(sandbox.run("fold in --time-zone Europe/Nowhere").code, Some(2));
 }
+
+#[test]
+fn a_date_that_would_be_lost_or_misread_is_warned_of() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", r#"{"row":{"url":"u","at":"20240501120000","pub_date":5,"text":"t"}}"#);
+    assert!(sandbox.run("fold in").stderr.contains("--field PubDate=row.pub_date"));
+    let fold = "fold in --field Url=row.url,FetchTime=row.at,Text=row.text";
+    let log = sandbox.run(fold).stderr;
+    assert!(log.contains("looks like a date") && log.contains(r#"ignoring the key "row.pub_date""#), "{log}");
+    assert!(sandbox.run(&format!("{fold},PubDate=row.typo")).stderr.contains("lacks the key"));
+}

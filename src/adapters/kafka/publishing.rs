@@ -85,6 +85,7 @@ impl<'a> Publisher<'a> {
             header(record::SOURCE, &source),
             header(record::KIND, record.kind(&self.options.decoder)),
         ]);
+        headers.extend(record.job_choice());
         let value = record.message.payload().unwrap_or_default();
         let outgoing = Outgoing { key: Some(url.as_bytes()), value, headers };
         let capacity = self.producer.layout.capacity(&self.options.routing);
@@ -112,6 +113,7 @@ impl<'a> Publisher<'a> {
             header(record::REASON, reason),
             header(record::KIND, record.kind(&self.options.decoder)),
         ]);
+        envelope.headers.extend(record.job_choice());
         let value = record.message.payload().unwrap_or_default();
         let room = capacity.saturating_sub(envelope.size()).max(1);
         let parts = value.len().div_ceil(room).max(1);

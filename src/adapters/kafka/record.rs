@@ -161,6 +161,11 @@ impl<'a> Incoming<'a> {
         self.ours(SOURCE).map_or_else(own, str::to_owned)
     }
 
+    /// The header that chooses an import's change job, to pass on.
+    pub fn job_choice(&self) -> Option<Header<'_, &[u8]>> {
+        self.ours(JOB).map(|choice| header(JOB, choice))
+    }
+
     pub fn kind(&self, input: &Decoder) -> &str {
         self.ours(KIND).unwrap_or(if input.format == Format::Json { JSON } else { PROTOBUF })
     }

@@ -141,7 +141,12 @@ fn a_file_with_its_text_under_another_key_is_refused_before_its_first_record() {
     let first =
         |input: String, decoder| Reader::new("in".into(), Cursor::new(input), decoder).unwrap().next();
     let (json, with_text) = (Decoder::new(Format::Json), String::from_utf8(lines(0..1)).unwrap());
-    for input in [textless.clone(), format!("broken\n{textless}"), textless.repeat(100) + &with_text] {
+    for input in [
+        textless.clone(),
+        textless.replace('}', r#","text":null}"#),
+        format!("broken\n{textless}"),
+        textless.repeat(100) + &with_text,
+    ] {
         let error = first(input, json.clone()).unwrap_err().to_string();
         assert!(error.contains("lang, body") && error.contains("--field Text=body"), "{error}");
     }

@@ -57,6 +57,8 @@ pub(crate) struct Letter {
     pub truncated: bool,
     /// That of its first part, in the dead-letter topic.
     offset: i64,
+    /// An import's choice of change job.
+    job: Option<String>,
     parts: usize,
 }
 
@@ -83,6 +85,7 @@ impl Letter {
             value: message.payload().unwrap_or_default().to_vec(),
             truncated: false,
             offset: message.offset(),
+            job: record::text_header(message, record::JOB).map(str::to_owned),
             parts: part.count,
         })
     }

@@ -41,12 +41,13 @@ impl Marks {
         self.0.iter().any(|mark| letter.offset < mark.offset && mark.filter.admits(letter))
     }
 
-    /// If the marks outgrow their room, the oldest go. Their letters may then be sent once more.
+    /// If the marks outgrow their room, the oldest with a filter go. Their letters may then be sent once more.
     pub fn advance(&mut self, filter: &Filter, offset: i64) {
         self.0.retain(|mark| mark.offset > offset || !filter.includes(&mark.filter));
         self.0.push(Mark { filter: filter.clone(), offset });
         while self.metadata().len() > MOST_BYTES {
-            self.0.remove(0);
+            let oldest = self.0.iter().position(|mark| mark.filter != Filter::default());
+            self.0.remove(oldest.unwrap_or(0));
         }
     }
 }
@@ -71,6 +72,7 @@ mod tests {
             marks.advance(&Filter::new("", offset), offset);
         }
         assert!(marks.metadata().len() <= MOST_BYTES && marks.reached(&Filter::new("", 499)) == 499);
+        assert!(marks.0[0].filter == Filter::default());
         marks.advance(&Filter::default(), 499);
         assert_eq!(marks.0.len(), 1);
     }

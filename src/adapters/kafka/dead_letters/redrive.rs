@@ -175,6 +175,9 @@ impl Redrive<'_> {
         if !record::is_update(&letter.kind) {
             topic = &self.options.routing;
             headers = headers.insert(header(record::KIND, &letter.kind));
+            if let Some(job) = &letter.job {
+                headers = headers.insert(header(record::JOB, job));
+            }
         }
         let mut record = FutureRecord::to(topic).payload(&letter.value).headers(headers);
         record.key = letter.key.as_ref();
