@@ -36,6 +36,11 @@ test-dashboard:
     cargo test --no-run
     cd tests/dashboard && npm ci && npm test
 
+# Run the commands of docs/recipes.md; needs jq and the packages in tests/recipes/requirements.txt
+test-recipes:
+    cargo test --no-run
+    tests/recipes/run.sh target/debug/docfold
+
 # Check that the library still offers all that the last release did; builds cargo-semver-checks
 test-semver:
     tests/semver.sh
