@@ -10,7 +10,8 @@
 //! | `http` | the routes and the dashboard |
 //! | `processors` | the command and HTTP processors |
 //! | `postgres` | jobs on PostgreSQL |
-//! | `cli`, the default | all of those, and the `docfold` binary |
+//! | `cli-fold` | a `docfold` binary that has only the command `fold` |
+//! | `cli`, the default | all of those, and the whole binary |
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -19,7 +20,7 @@
 
 #[cfg(feature = "files")]
 pub mod adapters;
-#[cfg(feature = "cli")]
+#[cfg(feature = "cli-fold")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "files")]

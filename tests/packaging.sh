@@ -35,7 +35,7 @@ cargo run -q | grep HELLO
 if cargo tree | grep -E 'rdkafka|actix-web|clap|postgres'; then exit 1; fi
 
 cd ../archive
-for feature in files kafka http processors postgres; do
+for feature in files kafka http processors postgres cli-fold; do
     echo "the feature $feature"
     cargo clippy -q --locked --lib --no-default-features --features $feature -- -D warnings
 done

@@ -79,6 +79,15 @@ impl DocumentService {
         }
     }
 
+    /// As `find`, but this instance asks the owner itself.
+    pub async fn fetch(&self, url: &str) -> Result<Option<Document>> {
+        match self {
+            Self::Embedded { documents, .. } => documents.get(url).await,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.fetch(url).await,
+        }
+    }
+
     pub async fn list(&self, range: UrlRange, limit: usize) -> Result<Listing> {
         match self {
             Self::Embedded { documents, .. } => documents.list(range, limit).await,

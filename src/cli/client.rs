@@ -1,5 +1,6 @@
 //! Calls to a running daemon.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -9,7 +10,8 @@ use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 
 use super::Usage;
-use super::show::harmless;
+use super::settings::access::read_tokens;
+use super::terminal::harmless;
 use crate::http_client::{client_for, describe};
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7070";
@@ -26,6 +28,9 @@ pub(super) struct ClientSettings {
     /// The daemon's bearer token; other users can see a flag, so prefer the variable
     #[arg(long, global = true, value_name = "TOKEN")]
     token: Option<String>,
+    /// A file whose first token is given, unless there is a --token
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
 }
 
 impl ClientSettings {
@@ -33,7 +38,11 @@ impl ClientSettings {
         let server = self.server.as_deref().unwrap_or(DEFAULT_SERVER).trim_end_matches('/');
         let base = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
         let url = Url::parse(&base).map_err(|error| Usage(format!("--server: {error}")))?;
-        Ok(Client { http: http_client(&url)?, base, token: self.token.clone() })
+        let token = match (&self.token, &self.token_file) {
+            (None, Some(path)) => read_tokens(path)?.into_iter().next(),
+            (token, _) => token.clone(),
+        };
+        Ok(Client { http: http_client(&url)?, base, token })
     }
 }
 

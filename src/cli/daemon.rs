@@ -4,11 +4,13 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::Ending;
 use super::serve::{Configured, Serve};
 use super::server;
+use super::settings::access::AccessSettings;
 use super::settings::jobs::{self, ConfiguredQueue};
 use super::settings::queue::ConfiguredProcessor;
 use super::signals::Signals;
@@ -16,6 +18,7 @@ use crate::adapters::kafka::{Kafka, ResultTopic};
 use crate::codec::Format;
 use crate::documents::Documents;
 use crate::error::Error;
+use crate::http::tokens::{Grant, Tokens};
 use crate::http::{Api, ApiBuilder};
 use crate::jobs::Scheduler;
 
@@ -32,10 +35,11 @@ struct Daemon {
 
 pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
     let mut signals = Signals::listen()?;
+    let hangups = signal(SignalKind::hangup())?;
     #[cfg(target_os = "linux")]
     actix_rt::spawn(reap_orphans());
     let (daemon, listener) = tokio::select! {
-        started = Daemon::start(&options) => started?,
+        started = Daemon::start(&options, hangups) => started?,
         () = signals.wait() => return Ok(Ending::Done),
     };
     let address = listener.local_addr()?;
@@ -65,11 +69,15 @@ pub(super) async fn run(options: Serve) -> anyhow::Result<Ending> {
 
 impl Daemon {
     /// The address comes first, as the likeliest to be refused. Jobs come before the documents that feed them.
-    async fn start(options: &Serve) -> anyhow::Result<(Self, TcpListener)> {
-        let Configured { kafka, result_topic, queues } = options.validate().await?;
+    async fn start(options: &Serve, hangups: Signal) -> anyhow::Result<(Self, TcpListener)> {
+        let Configured { tokens, kafka, result_topic, queues } = options.validate().await?;
         let listener = options.daemon.bind()?;
         let url = options.daemon.advertised_url(listener.local_addr()?)?;
         let mut api = api_settings(options, &url)?;
+        if let Some(tokens) = &tokens {
+            api = api.tokens(tokens.clone());
+        }
+        actix_rt::spawn(reload_tokens(hangups, options.access.clone(), tokens.clone()));
 
         let default_is_closed =
             !options.job_storage.is_shared() && queues.first().is_some_and(|default| !default.has_processor);
@@ -103,8 +111,8 @@ impl Daemon {
             }
             kafka = kafka.change_jobs(change_jobs);
         }
-        if let Some(token) = &options.daemon.token {
-            kafka = kafka.peer_token(token);
+        if let Some(tokens) = tokens {
+            kafka = kafka.peer_tokens(move || tokens.with(Grant::Everything));
         }
         let kafka = Kafka::start(kafka.advertised_url(url), builder, options.data()).await?;
         let api = api.kafka(kafka.clone()).build();
@@ -156,11 +164,17 @@ impl Daemon {
     }
 }
 
+async fn reload_tokens(mut hangups: Signal, access: AccessSettings, tokens: Option<Tokens>) {
+    while hangups.recv().await.is_some() {
+        tracing::info!("SIGHUP: any token files are read again; other settings need a restart");
+        if let Some(tokens) = &tokens {
+            access.reload(tokens);
+        }
+    }
+}
+
 fn api_settings(options: &Serve, advertised: &reqwest::Url) -> anyhow::Result<ApiBuilder> {
     let mut api = Api::builder().data_directory(options.data()).stall_timeout(options.daemon.stall_timeout);
-    if let Some(token) = &options.daemon.token {
-        api = api.token(token);
-    }
     for host in options.daemon.allow_host.iter().map(String::as_str).chain(advertised.host_str()) {
         api = api.allow_host(host);
     }

@@ -50,7 +50,10 @@ impl Events {
                 return Ok(());
             }
             if page.next == cursor && !self.follow {
-                terminal::note(format_args!("for later events, add --cursor {}", show::harmless(&cursor)));
+                terminal::note(format_args!(
+                    "for later events, add --cursor {}",
+                    terminal::harmless(&cursor)
+                ));
                 return Ok(());
             }
             cursor = page.next;
@@ -62,6 +65,6 @@ fn cut_off(error: anyhow::Error, cursor: &str) -> anyhow::Error {
     if cursor.is_empty() {
         error
     } else {
-        error.context(format!("the events after --cursor {}", show::harmless(cursor)))
+        error.context(format!("the events after --cursor {}", terminal::harmless(cursor)))
     }
 }

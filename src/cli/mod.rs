@@ -1,31 +1,49 @@
 //! Arguments, terminal output and exit status. Not part of the library's API.
 
+#[cfg(feature = "cli")]
 mod client;
+#[cfg(feature = "cli")]
 mod daemon;
+#[cfg(feature = "cli")]
 mod dead_letters;
+#[cfg(feature = "cli")]
 mod doc;
+#[cfg(feature = "cli")]
 mod export;
 mod fold;
+#[cfg(feature = "cli")]
+mod full;
+#[cfg(feature = "cli")]
 mod import;
 mod input;
+#[cfg(feature = "cli")]
 mod job;
+#[cfg(feature = "cli")]
 mod job_events;
+#[cfg(feature = "cli")]
 mod location;
+#[cfg(feature = "cli")]
 mod many_jobs;
 mod output;
+#[cfg(feature = "cli")]
 mod pages;
+#[cfg(feature = "cli")]
 mod serve;
+#[cfg(feature = "cli")]
 mod server;
 mod settings;
+#[cfg(feature = "cli")]
 mod show;
 mod signals;
 mod terminal;
 mod url_set;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::settings::{layers, misspelt};
 
@@ -47,18 +65,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Fold(fold::Fold),
-    /// Run the daemon
-    Serve(serve::Serve),
-    /// Test the options of `serve`, and change nothing
-    Check(serve::Serve),
-    Export(export::Export),
-    Import(import::Import),
-    Doc(doc::Doc),
-    Job(job::JobArgs),
-    DeadLetters(dead_letters::DeadLetters),
-    /// Show what a running daemon is doing
-    Status(doc::ClientArgs),
+    Fold(Box<fold::Fold>),
+    #[cfg(feature = "cli")]
+    #[command(flatten)]
+    Full(Box<full::FullCommand>),
     /// Write a completion script for a shell
     #[command(after_help = "Examples:\n  source <(docfold completions bash)")]
     Completions {
@@ -94,29 +104,42 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<Ending> {
-    let (mut cli, queues) = layers::parse::<Cli>()?;
-    if let Command::Serve(serve) | Command::Check(serve) = &mut cli.command {
-        serve.jobs.named = queues;
-    }
-    terminal::start_logs(&cli.logs, matches!(cli.command, Command::Serve(_)))?;
+    #[cfg_attr(not(feature = "cli"), allow(unused_variables, reason = "only the daemon has queues"))]
+    let (cli, queues) = layers::parse::<Cli>()?;
+    terminal::start_logs(&cli.logs, cli.command.is_the_daemon())?;
     misspelt::warn_of_variables(&layers::variables(&Cli::command()));
-    server::raise_descriptor_limit();
+    raise_descriptor_limit();
     actix_rt::System::new().block_on(async {
         match cli.command {
             Command::Fold(fold) => fold.run().await,
-            Command::Serve(serve) => daemon::run(serve).await,
-            Command::Check(serve) => serve.check().await,
-            Command::Doc(doc) => doc.run().await,
-            Command::Job(job) => job.run().await,
-            Command::DeadLetters(letters) => letters.run().await,
-            Command::Status(client) => doc::status(client).await,
+            #[cfg(feature = "cli")]
+            Command::Full(command) => command.run(&queues).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "docfold", &mut script);
-                Ok(show::bytes(&script).map(|()| Ending::Done)?)
+                match std::io::stdout().write_all(&script) {
+                    Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+                    _ => Ok(Ending::Done),
+                }
             }
-            Command::Export(export) => export.run().await,
-            Command::Import(import) => import.run().await,
         }
     })
+}
+
+impl Command {
+    fn is_the_daemon(&self) -> bool {
+        #[cfg(feature = "cli")]
+        if let Self::Full(command) = self {
+            return matches!(**command, full::FullCommand::Serve(_));
+        }
+        false
+    }
+}
+
+/// Each client and each file of the store holds a descriptor, and the usual soft limit is 1024.
+fn raise_descriptor_limit() {
+    const WANTED: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(WANTED);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|now| now.max(wanted)), maximum });
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgAction, Args};
 
+use super::settings::access::AccessSettings;
 use super::settings::jobs::{ConfiguredQueue, JobSettings, JobStorageSettings};
 use super::settings::kafka::KafkaSettings;
 use super::settings::{RecordSettings, StorageSettings, duration};
 use super::{Ending, Usage};
 use crate::adapters::kafka::{self, Finding, KafkaOptions, ResultTopicOptions};
 use crate::codec::Format;
+use crate::http::tokens::Tokens;
 use crate::runtime::blocking;
 use crate::storage;
 
@@ -28,6 +30,8 @@ Examples:
 pub(super) struct Serve {
     #[command(flatten)]
     pub daemon: DaemonSettings,
+    #[command(flatten)]
+    pub access: AccessSettings,
     #[command(flatten)]
     pub jobs: JobSettings,
     #[command(flatten)]
@@ -49,9 +53,6 @@ pub(super) struct DaemonSettings {
     /// The address of the API and the dashboard
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070", value_parser = address)]
     listen: SocketAddr,
-    /// The bearer token that clients must give; other users can see a flag, so prefer the variable
-    #[arg(long, value_name = "TOKEN")]
-    pub token: Option<String>,
     /// Listen beyond loopback without a token
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     allow_unauthenticated: bool,
@@ -97,6 +98,7 @@ impl DaemonSettings {
 
 /// What the options of `serve` configure.
 pub(super) struct Configured<'a> {
+    pub tokens: Option<Tokens>,
     pub kafka: Option<KafkaOptions>,
     pub result_topic: Option<ResultTopicOptions>,
     /// There are none if this daemon neither runs jobs nor shares them with others.
@@ -110,16 +112,11 @@ impl Serve {
 
     /// Checks how the options go together, and returns what they configure.
     pub async fn validate(&self) -> Result<Configured<'_>, Usage> {
-        let DaemonSettings { listen, token, allow_unauthenticated, .. } = &self.daemon;
-        if token
-            .as_ref()
-            .is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            return Err(Usage("a token is one or more ASCII characters, without spaces".into()));
-        }
-        if !listen.ip().is_loopback() && token.is_none() && !allow_unauthenticated {
+        let DaemonSettings { listen, allow_unauthenticated, .. } = &self.daemon;
+        let tokens = self.access.load()?;
+        if !listen.ip().is_loopback() && tokens.is_none() && !allow_unauthenticated {
             return Err(Usage(format!(
-                "other machines can reach {listen}: set DOCFOLD_TOKEN, or give --allow-unauthenticated"
+                "other machines can reach {listen}: set DOCFOLD_TOKEN, or give --token-file or --allow-unauthenticated"
             )));
         }
         let mut queues = self.jobs.configure(self.job_storage.is_shared()).await?;
@@ -136,11 +133,11 @@ impl Serve {
         if result_topic.is_none() || self.kafka.names_a_topic() {
             kafka = self.kafka.options(decoder, true)?;
         }
-        Ok(Configured { kafka, result_topic, queues })
+        Ok(Configured { tokens, kafka, result_topic, queues })
     }
 
     pub async fn check(self) -> anyhow::Result<Ending> {
-        let Configured { kafka, result_topic, queues } = self.validate().await?;
+        let Configured { kafka, result_topic, queues, .. } = self.validate().await?;
         let mut report = Report::default();
         report.add(self.daemon.bind(), format!("the address {} is free", self.daemon.listen));
         let inspected = storage::inspect(self.data(), kafka.is_some(), self.storage.min_free_disk);

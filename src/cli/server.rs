@@ -6,19 +6,10 @@ use std::net::TcpListener;
 
 use actix_web::dev::{Extensions, Server};
 use actix_web::{App, HttpServer};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::http::{Api, ClientSocket, descriptor_limit};
 
 const CONNECTIONS_GRACE_SECONDS: u64 = 1;
-const WANTED_DESCRIPTORS: u64 = 1 << 16;
-
-/// Each client holds a descriptor, and the usual soft limit is 1024.
-pub(super) fn raise_descriptor_limit() {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|now| now.max(wanted)), maximum });
-}
 
 /// Clients get three quarters of the descriptors. The rest are for the stores, the brokers and the processor.
 pub(super) fn start(api: Api, listener: TcpListener) -> io::Result<Server> {

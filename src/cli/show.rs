@@ -9,21 +9,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
 
-fn is_harmful(character: char) -> bool {
-    let reorders_text = matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    reorders_text || (character.is_control() && !matches!(character, '\n' | '\t'))
-}
-
-/// `text` with such characters escaped as JSON escapes them, so that JSON stays the same value.
-pub(super) fn harmless(text: &str) -> String {
-    text.chars()
-        .map(
-            |character| {
-                if is_harmful(character) { format!("\\u{:04x}", character as u32) } else { character.into() }
-            },
-        )
-        .collect()
-}
+use super::terminal::harmless;
 
 /// Writes bytes as they are, unless it is to a terminal. A reader that has gone is no failure.
 pub(super) fn bytes(bytes: &[u8]) -> io::Result<()> {

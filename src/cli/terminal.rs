@@ -88,10 +88,7 @@ pub(super) fn confirm(question: &str) -> io::Result<bool> {
 
 /// How to go on from `url` after a command was cut off. The Url is quoted for a shell.
 pub(super) fn how_to_go_on(url: &str) -> String {
-    format!(
-        "to go on, add --after '{}'",
-        super::show::harmless(&url.replace('\'', r"'\''")).replace('\n', r"\u000a")
-    )
+    format!("to go on, add --after '{}'", harmless(&url.replace('\'', r"'\''")).replace('\n', r"\u000a"))
 }
 
 fn show(bar: ProgressBar, template: &str) -> ProgressBar {
@@ -99,4 +96,20 @@ fn show(bar: ProgressBar, template: &str) -> ProgressBar {
     let bar = BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear));
     bar.enable_steady_tick(Duration::from_millis(200));
     bar
+}
+
+fn is_harmful(character: char) -> bool {
+    let reorders_text = matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    reorders_text || (character.is_control() && !matches!(character, '\n' | '\t'))
+}
+
+/// `text` with control characters escaped as JSON escapes them, so that JSON stays the same value.
+pub(super) fn harmless(text: &str) -> String {
+    text.chars()
+        .map(
+            |character| {
+                if is_harmful(character) { format!("\\u{:04x}", character as u32) } else { character.into() }
+            },
+        )
+        .collect()
 }

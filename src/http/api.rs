@@ -11,6 +11,7 @@ use super::body::Inbox;
 use super::problem::{Answer, Problem};
 use super::query::Query;
 use super::response::Outbox;
+use super::tokens::{Grant, Tokens};
 use super::waiting::Waiters;
 use crate::adapters::jobs::ChangeJobs;
 #[cfg(feature = "kafka")]
@@ -38,7 +39,7 @@ pub struct ApiBuilder {
     #[cfg(feature = "kafka")]
     result_topic: Option<ResultTopic>,
     change_jobs: Option<ChangeJobs>,
-    token: Option<String>,
+    tokens: Option<Tokens>,
     hosts: Vec<String>,
     data: Option<PathBuf>,
     decoder: Decoder,
@@ -85,7 +86,13 @@ impl ApiBuilder {
 
     /// Requires this bearer token on all but the probes, the OpenAPI document and the dashboard's files.
     pub fn token(self, token: impl Into<String>) -> Self {
-        Self { token: Some(token.into()), ..self }
+        let tokens = Tokens::default();
+        tokens.replace(Grant::Everything, vec![token.into()]);
+        self.tokens(tokens)
+    }
+
+    pub(crate) fn tokens(self, tokens: Tokens) -> Self {
+        Self { tokens: Some(tokens), ..self }
     }
 
     /// Without a token, only IP addresses, `localhost` and the names given here are accepted as
@@ -132,7 +139,7 @@ impl ApiBuilder {
             default_queue_is_closed: self.default_queue_is_closed,
             #[cfg(feature = "kafka")]
             result_topic: self.result_topic,
-            token: self.token,
+            tokens: self.tokens,
             hosts: self.hosts,
             data: self.data,
             decoder,
@@ -157,7 +164,7 @@ pub(super) struct State {
     default_queue_is_closed: bool,
     #[cfg(feature = "kafka")]
     result_topic: Option<ResultTopic>,
-    pub token: Option<String>,
+    pub tokens: Option<Tokens>,
     pub hosts: Vec<String>,
     pub data: Option<PathBuf>,
     pub decoder: Decoder,

@@ -189,27 +189,44 @@ pub(super) async fn put(state: Data<State>, request: HttpRequest, payload: Paylo
 ///
 /// A deleted or purged one answers 410.
 #[utoipa::path(get, path = "/v1/documents", operation_id = "get_document",
-    params(("url" = String, Query, min_length = 1)),
+    params(
+        ("url" = String, Query, min_length = 1),
+        ("relay" = Option<bool>, Query, description = "Get it from its owner, for a client that cannot follow a redirect there"),
+    ),
     responses(
-        (status = 200, description = "Its current state", body = DocumentSchema),
+        (status = 200, description = "Its current state", body = DocumentSchema,
+            headers(("Docfold-Owner" = String, description = "If it was relayed: the URL of its owner"))),
         (status = 307, description = "Another instance owns it"),
     ),
 )]
 pub(super) async fn get(state: Data<State>, request: HttpRequest) -> Answer {
-    let url = url_of(&Query::parse(request.query_string(), &["url"])?)?;
+    let query = Query::parse(request.query_string(), &["url", "relay"])?;
+    let (url, relay) = (url_of(&query)?, query.one("relay")? == Some(true));
     let other_owner = Cell::new(None);
-    let load = async || match find(&state, &url).await? {
-        Found::Here(document) => Ok(response::json(&live(&url, document)?)?),
-        Found::Elsewhere(owner) => {
-            other_owner.set(Some(owner));
-            Ok(Bytes::new())
-        }
+    let load = async || {
+        let document = match find(&state, &url).await? {
+            Found::Here(document) => {
+                other_owner.set(None);
+                document
+            }
+            Found::Elsewhere(owner) => {
+                other_owner.set(Some(owner));
+                if !relay {
+                    return Ok(Bytes::new());
+                }
+                state.documents()?.fetch(&url).await.map_err(Problem::unavailable)?
+            }
+        };
+        Ok(response::json(&live(&url, document)?)?)
     };
-    let answer = state.document_answers.admit(load).await?;
-    Ok(match other_owner.take() {
-        Some(owner) => redirect(&owner, "/v1/documents", &url, ""),
-        None => answer.into_response(HttpResponse::Ok(), JSON),
-    })
+    let (answer, mut found) = (state.document_answers.admit(load).await?, HttpResponse::Ok());
+    if let Some(owner) = other_owner.take() {
+        if !relay {
+            return Ok(redirect(&owner, "/v1/documents", &url, ""));
+        }
+        found.insert_header(("Docfold-Owner", owner));
+    }
+    Ok(answer.into_response(found, JSON))
 }
 
 /// Find the latest job for a document

@@ -4,14 +4,14 @@ use std::net::IpAddr;
 
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
+use actix_web::http::{Method, StatusCode};
 use actix_web::middleware::Next;
 use actix_web::web::Data;
-use subtle::ConstantTimeEq;
 
 use super::api::State;
 use super::problem::{Answer, Problem};
+use super::tokens::Grant;
 use crate::error::excerpt;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
@@ -65,7 +65,7 @@ fn check(state: &State, request: &ServiceRequest) -> Answer<()> {
             "requests from the pages of other origins are refused",
         ));
     }
-    let Some(token) = &state.token else {
+    let Some(tokens) = &state.tokens else {
         let advice =
             || format!("the host {} is not allowed; set a token, or list it in allow-host", excerpt(host));
         return if is_known(host, &state.hosts) {
@@ -74,16 +74,24 @@ fn check(state: &State, request: &ServiceRequest) -> Answer<()> {
             Err(Problem::new(StatusCode::FORBIDDEN, advice()))
         };
     };
-    match header("authorization").and_then(|value| value.split_once(' ')) {
-        Some((scheme, given))
-            if scheme.eq_ignore_ascii_case("bearer")
-                && given.trim().as_bytes().ct_eq(token.as_bytes()).into() =>
-        {
-            Ok(())
-        }
-        _ => {
-            Err(Problem::new(StatusCode::UNAUTHORIZED, "this needs the header `Authorization: Bearer TOKEN`"))
-        }
+    let given = header("authorization").and_then(|value| value.split_once(' '));
+    let bearer = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let refuse = |status, reason| Err(Problem::new(status, reason));
+    match bearer.and_then(|(_, token)| tokens.grant_of(token.trim())) {
+        Some(grant) if grant >= needed_grant(request) => Ok(()),
+        Some(Grant::Metrics) => refuse(StatusCode::FORBIDDEN, "this token may only read /metrics"),
+        Some(_) => refuse(StatusCode::FORBIDDEN, "this token may only read"),
+        None => refuse(StatusCode::UNAUTHORIZED, "this needs the header `Authorization: Bearer TOKEN`"),
+    }
+}
+
+fn needed_grant(request: &ServiceRequest) -> Grant {
+    if request.method() != Method::GET {
+        Grant::Everything
+    } else if request.match_info().unprocessed() == "/metrics" {
+        Grant::Metrics
+    } else {
+        Grant::Read
     }
 }
 

@@ -17,6 +17,7 @@ use super::response::{self, JSON, JSON_LINES};
 use crate::codec::ExportedJob;
 use crate::error::{Error, excerpt};
 use crate::jobs::{Accepted, FindOperator, Id, Job, JobState, NewJob, Scheduler, Status, payload_too_large};
+use crate::model::Intent;
 use crate::model::TRACEPARENT;
 
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -236,18 +237,22 @@ pub(super) async fn cancel(state: Data<State>, request: HttpRequest) -> Answer {
 }
 
 /// Make a new job from one that has ended
-#[utoipa::path(post, path = "/v1/jobs/{id}/retry", operation_id = "retry_job", params(("id" = uuid::Uuid, Path)),
+#[utoipa::path(post, path = "/v1/jobs/{id}/retry", operation_id = "retry_job",
+    params(
+        ("id" = uuid::Uuid, Path),
+        ("once" = Option<bool>, Query, description = "If it has been retried already, answer with that job; this makes the request safe to repeat"),
+    ),
     responses((status = 202, description = "The new job", body = Submitted, headers(("Location" = String)))),
 )]
 pub(super) async fn retry(state: Data<State>, request: HttpRequest) -> Answer {
     let (scheduler, id) = (state.scheduler()?, id_of(&request)?);
     state.accepting()?;
-    submitted(
-        &state,
-        &request,
-        Accepted { id: found(id, scheduler.retry(id).await?)?, added: true, stale: None },
-    )
-    .await
+    let accepted = if Query::lenient(request.query_string())?.one("once")? == Some(true) {
+        found(id, scheduler.repeat(id, Intent::RepeatOnce(id)).await?)?
+    } else {
+        Accepted { id: found(id, scheduler.retry(id).await?)?, added: true, stale: None }
+    };
+    submitted(&state, &request, accepted).await
 }
 
 /// Export every job, with its payload and result

@@ -30,6 +30,7 @@ mod problem;
 mod query;
 mod response;
 mod routes;
+pub(crate) mod tokens;
 mod waiting;
 
 pub use api::{Api, ApiBuilder};

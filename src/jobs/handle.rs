@@ -192,7 +192,7 @@ impl Scheduler {
         Ok(self.repeat(id, Intent::Repeat(id)).await?.map(|accepted| accepted.id))
     }
 
-    pub(super) async fn repeat(&self, id: Id, intent: Intent) -> Result<Option<Accepted>> {
+    pub(crate) async fn repeat(&self, id: Id, intent: Intent) -> Result<Option<Accepted>> {
         let Some(JobRecord { job, payload, .. }) = self.record(id).await? else { return Ok(None) };
         if !job.status.is_finished() {
             return Err(Error::Conflict(format!("job {id} is still {}", job.status)));

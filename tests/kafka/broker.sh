@@ -9,7 +9,7 @@
 #
 # The node stands alone, with short intervals so that tests need not wait for them. With
 # KAFKA_CLUSTER_ID it is one of several, with Kafka's default intervals. DIR/overrides.properties
-# comes last in its settings, and DIR/classes is on its class path.
+# comes last in its settings, and DIR/classes is on its class path. It may read OIDC keys from DIR/jwks.json.
 set -eu
 
 mkdir -p "$1"
@@ -67,7 +67,7 @@ fi
 [ ! -f "$dir/overrides.properties" ] || cat "$dir/overrides.properties" >>"$dir/server.properties"
 
 # In a short life the optimising compiler costs more than it saves. Benchmarks ask for it with level 4.
-set -- -cp "$lib/*:$dir/classes" -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel="${KAFKA_JIT_LEVEL:-1}" -Dorg.slf4j.simpleLogger.defaultLogLevel=error
+set -- -Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="file:$dir/jwks.json" -cp "$lib/*:$dir/classes" -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel="${KAFKA_JIT_LEVEL:-1}" -Dorg.slf4j.simpleLogger.defaultLogLevel=error
 if [ ! -f "$dir/log/meta.properties" ]; then
     rm -f "$dir/key.p12"
     keytool -genkeypair -alias broker -keyalg EC -dname CN=localhost -ext san=ip:127.0.0.1 \

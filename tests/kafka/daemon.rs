@@ -145,3 +145,28 @@ fn three_instances_that_rebalance_and_freeze_end_each_url_with_a_job_for_its_fin
         assert!(parse(&web.latest_result(&last.url))[0].text == last.text, "{}", last.url);
     }
 }
+
+#[test]
+fn an_instance_relays_anothers_document_while_their_tokens_are_rotated() {
+    let mut deployment = Deployment::new(4);
+    let mut daemons = ["old\nnew", "new"].map(|tokens| {
+        let mut daemon = deployment.instance("--token-file tokens");
+        daemon.sandbox.write("tokens", tokens);
+        daemon.start();
+        daemon
+    });
+    let updates: Vec<Doc> = (0..12).map(|n| doc(&format!("page-{n}"), 1, "text")).collect();
+    deployment.send(Keys::Java, &updates);
+    deployment.drained();
+    let [web, other] = daemons.each_mut().map(|daemon| daemon.web());
+    let relay = |url: &str| {
+        web.get("/v1/documents?relay=true").query(&[("url", url)]).bearer_auth("old").send().unwrap()
+    };
+    let (url, relayed) = eventually("a document is relayed", || {
+        let mut answers = updates.iter().map(|update| (&update.url, relay(&update.url)));
+        answers.find(|(_, answer)| answer.headers().contains_key("docfold-owner"))
+    });
+    assert!(relayed.headers()["docfold-owner"].to_str().unwrap().starts_with(&other.base));
+    let document: Value = relayed.json().unwrap();
+    assert!(document["Url"] == **url && document["Text"] == "text", "{document}");
+}

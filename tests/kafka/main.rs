@@ -13,6 +13,7 @@ mod index;
 mod input;
 mod instances;
 mod managed;
+mod oidc;
 mod pages;
 mod records;
 mod restore;

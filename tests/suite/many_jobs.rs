@@ -66,3 +66,15 @@ fn a_service_gets_its_headers_and_no_message_shows_them() {
     assert_eq!(daemon.process().exit_code(), Some(2));
     assert!(daemon.log().contains("NAME: VALUE") && !daemon.log().contains("secret"));
 }
+
+#[test]
+fn a_retry_that_asks_for_once_is_safe_to_repeat() {
+    let mut daemon = Daemon::started("-- false");
+    let web = daemon.web();
+    let failed = web.submit("", "");
+    web.finished(&failed);
+    let retry = || web.post(&format!("/v1/jobs/{failed}/retry?once=true"), "").send().unwrap();
+    let [first, second] = [(); 2].map(|()| retry().json::<serde_json::Value>().unwrap());
+    assert!(first["id"].is_string() && first["id"] == second["id"], "{first} {second}");
+    assert_eq!((&first["added"], &second["added"]), (&true.into(), &false.into()));
+}

@@ -72,6 +72,25 @@ impl Broker {
         Self::started(vec![node])
     }
 
+    /// A broker whose TLS port takes only tokens that are signed by a key of `jwks`, and asks again every 2 s.
+    pub fn with_oidc(name: &str, jwks: &str) -> Self {
+        let node = Node::new(name, free_ports(), "");
+        let (directory, listener) = (&node.directory, "listener.name.sasl_ssl.oauthbearer");
+        let package = "org.apache.kafka.common.security.oauthbearer";
+        let overrides = format!(
+            "sasl.enabled.mechanisms=OAUTHBEARER\n\
+             {listener}.sasl.jaas.config={package}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"unused\";\n\
+             {listener}.sasl.server.callback.handler.class={package}.OAuthBearerValidatorCallbackHandler\n\
+             {listener}.connections.max.reauth.ms=2000\n\
+             sasl.oauthbearer.jwks.endpoint.url=file:{}/jwks.json\n\
+             sasl.oauthbearer.expected.audience=kafka\nsasl.oauthbearer.clock.skew.seconds=0\n",
+            directory.canonicalize().unwrap().display()
+        );
+        std::fs::write(directory.join("jwks.json"), jwks).unwrap();
+        std::fs::write(directory.join("overrides.properties"), overrides).unwrap();
+        Self::started(vec![node])
+    }
+
     /// Three brokers with Kafka's default timeouts. Node `n` has the id `n + 1`, and is in the rack `rack-n`.
     pub fn cluster(name: &str, overrides: &str) -> Self {
         let all_ports = free_ports::<9>();

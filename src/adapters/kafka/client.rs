@@ -1,6 +1,7 @@
 //! librdkafka's settings, and the client that asks the cluster for offsets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,6 +11,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::deadline::ClosedAside;
+use super::ffi::NativeClient;
+use super::oidc::SignIn;
 use super::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
 
@@ -147,18 +150,30 @@ pub(super) fn cap_batches(config: &mut ClientConfig, capacity: usize) {
     config.set("batch.size", capacity.min(batch).max(1).to_string());
 }
 
-/// rdkafka's own error would quote the value of a property that it does not know.
-pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Send>(
+/// Makes a client that is signed in.
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + NativeClient>(
     config: &ClientConfig,
     context: C,
 ) -> Result<ClosedAside<T>> {
-    config.create_with_context(context).map(ClosedAside::new).map_err(|error| match error {
+    let mut config = config.clone();
+    let sign_in = SignIn::take_from(&mut config)?;
+    let client: Arc<T> = Arc::new(config.create_with_context(context).map_err(without_secrets)?);
+    let closed_aside = ClosedAside::new(client.clone());
+    if let Some(sign_in) = sign_in {
+        sign_in.attend(&client)?;
+    }
+    Ok(closed_aside)
+}
+
+/// rdkafka's own error would quote the value of a property that it does not know.
+fn without_secrets(error: KafkaError) -> Error {
+    match error {
         KafkaError::ClientConfig(_, reason, key, value) => Error::Invalid(format!(
             "the Kafka property {key}: {}",
             reason.replace(&format!("\"{value}\""), "(hidden)")
         )),
         error => Error::Invalid(format!("cannot set up a Kafka client: {error}")),
-    })
+    }
 }
 
 /// Sends librdkafka's logs to tracing. Its errors come again as the results of calls.

@@ -1,7 +1,7 @@
 //! Deadlines of our own, for librdkafka calls that can ignore theirs.
 
 use std::ops::Deref;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::{Halt, Step};
@@ -26,10 +26,10 @@ pub(super) fn within<T: Send + 'static>(
 }
 
 /// A client that is closed on another thread when it is dropped, because closing has no timeout.
-pub(super) struct ClosedAside<T: Send + 'static>(Option<T>);
+pub(super) struct ClosedAside<T: Send + Sync + 'static>(Option<Arc<T>>);
 
-impl<T: Send + 'static> ClosedAside<T> {
-    pub fn new(client: T) -> Self {
+impl<T: Send + Sync + 'static> ClosedAside<T> {
+    pub fn new(client: Arc<T>) -> Self {
         Self(Some(client))
     }
 
@@ -40,7 +40,7 @@ impl<T: Send + 'static> ClosedAside<T> {
     }
 }
 
-impl<T: Send + 'static> Deref for ClosedAside<T> {
+impl<T: Send + Sync + 'static> Deref for ClosedAside<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -48,7 +48,7 @@ impl<T: Send + 'static> Deref for ClosedAside<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for ClosedAside<T> {
+impl<T: Send + Sync + 'static> Drop for ClosedAside<T> {
     fn drop(&mut self) {
         if let Some(client) = self.0.take() {
             let _ = spawn_thread("kafka-close", || drop(client));

@@ -1,15 +1,19 @@
-//! What rdkafka does not wrap safely: the ids of topics, our permissions, and headers.
+//! What rdkafka does not wrap safely: the ids of topics, our permissions, headers and tokens.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
 use std::ptr;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rdkafka::ClientContext;
+use rdkafka::admin::AdminClient;
 use rdkafka::bindings::{
     self as rd, rd_kafka_AclOperation_t as AclOperation, rd_kafka_admin_op_t as AdminCall,
 };
 use rdkafka::client::Client;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::message::{BorrowedMessage, Header};
+use rdkafka::producer::{BaseProducer, FutureProducer, Producer, ProducerContext};
 use rdkafka::types::RDKafkaRespErr::{
     RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED as GROUP_DENIED, RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR,
 };
@@ -154,4 +158,67 @@ pub(super) fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<Header<'a, &'
         }
     }
     found
+}
+
+/// Any of rdkafka's clients.
+pub(super) trait NativeClient: Send + Sync {
+    /// It is valid for as long as `self` lives.
+    fn native(&self) -> *mut rd::rd_kafka_t;
+}
+
+impl<C: ConsumerContext> NativeClient for BaseConsumer<C> {
+    fn native(&self) -> *mut rd::rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext> NativeClient for BaseProducer<C> {
+    fn native(&self) -> *mut rd::rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ClientContext + 'static> NativeClient for FutureProducer<C> {
+    fn native(&self) -> *mut rd::rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ClientContext> NativeClient for AdminClient<C> {
+    fn native(&self) -> *mut rd::rd_kafka_t {
+        self.inner().native_ptr()
+    }
+}
+
+/// Gives `client` its OAUTHBEARER token. rdkafka would ask for one only in a poll, which some clients never do.
+pub(super) fn set_token(
+    client: &impl NativeClient,
+    token: &str,
+    expires: SystemTime,
+    principal: &str,
+    extensions: &[String],
+) -> Result<(), String> {
+    let text = |text: &str| CString::new(text).map_err(|_| "it holds a NUL");
+    let (token, principal) = (text(token)?, text(principal)?);
+    let extensions = extensions.iter().map(|part| text(part)).collect::<Result<Vec<_>, _>>()?;
+    let mut pointers: Vec<_> = extensions.iter().map(|part| part.as_ptr()).collect();
+    let expires = expires.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    let mut reason = [0u8; 256];
+    // SAFETY: the strings outlive the call, which copies them, and each length is that of its own array.
+    let code = unsafe {
+        rd::rd_kafka_oauthbearer_set_token(
+            client.native(),
+            token.as_ptr(),
+            expires,
+            principal.as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            reason.as_mut_ptr().cast(),
+            reason.len(),
+        )
+    };
+    if code == NO_ERROR {
+        return Ok(());
+    }
+    Err(CStr::from_bytes_until_nul(&reason).unwrap_or_default().to_string_lossy().into_owned())
 }

@@ -24,6 +24,7 @@ mod deadline;
 mod ffi;
 mod group;
 mod handle;
+mod oidc;
 mod options;
 mod ownership;
 mod pages;

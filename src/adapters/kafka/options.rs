@@ -1,6 +1,7 @@
 //! What to connect to, and how.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::adapters::jobs::ChangeJobs;
@@ -48,7 +49,7 @@ pub struct KafkaOptions {
     pub(super) standby: bool,
     pub(super) client: BTreeMap<String, String>,
     pub(super) advertised_url: Option<String>,
-    pub(super) peer_token: Option<String>,
+    pub(super) peer_tokens: Arc<dyn Fn() -> Vec<String> + Send + Sync>,
     pub(super) change_jobs: Option<ChangeJobs>,
 }
 
@@ -77,7 +78,7 @@ impl KafkaOptions {
             standby: false,
             client: BTreeMap::new(),
             advertised_url: None,
-            peer_token: None,
+            peer_tokens: Arc::new(Vec::new),
             change_jobs: None,
         }
     }
@@ -157,7 +158,13 @@ impl KafkaOptions {
 
     /// The bearer token for calls to the other instances, which a listing makes.
     pub fn peer_token(self, token: impl Into<String>) -> Self {
-        Self { peer_token: Some(token.into()), ..self }
+        let token = token.into();
+        self.peer_tokens(move || vec![token.clone()])
+    }
+
+    /// Gives the tokens to try, in order, at the time of each call.
+    pub(crate) fn peer_tokens(self, tokens: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self { peer_tokens: Arc::new(tokens), ..self }
     }
 
     /// The base URL of this instance's HTTP routes. Other instances redirect lookups there, and call it

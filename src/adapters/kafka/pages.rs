@@ -73,6 +73,10 @@ impl Kafka {
         self.documents().runtime().attach(work).await
     }
 
+    pub(crate) async fn fetch(&self, url: &str) -> Result<Option<Document>> {
+        self.peers.fetch(url).await
+    }
+
     pub(crate) async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {
         let mut walk = Walk::new(&self.peers, operation, selection, self.documents().limits())?;
         while let Some(urls) = walk.next().await? {

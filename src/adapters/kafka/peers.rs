@@ -38,6 +38,12 @@ impl Peers {
         Self { shared, clients: Arc::default() }
     }
 
+    /// The whole document, from whichever instance owns `url`.
+    pub async fn fetch(&self, url: &str) -> Result<Option<Document>> {
+        let replies = self.ask_all(Subject::Fetch { url: url.to_owned() }).await?;
+        Ok(replies.into_iter().flat_map(|reply| reply.documents).next())
+    }
+
     /// The replies cover every partition once. It works under any executor.
     async fn ask_all(&self, subject: Subject) -> Result<Vec<Reply>> {
         let peers = self.clone();
@@ -84,11 +90,19 @@ impl Peers {
         let away = |error| Error::Overloaded(about(&describe(error)));
         let url = Url::parse(&format!("{}{ROUTE}", owner.trim_end_matches('/')))
             .map_err(|error| Error::Adapter(about(&error.to_string())))?;
-        let mut request = self.client(owner, &url).map_err(away)?.post(url).json(question);
-        if let Some(token) = &self.shared.options.peer_token {
-            request = request.bearer_auth(token);
-        }
-        let response = request.send().await.map_err(away)?;
+        let client = self.client(owner, &url).map_err(away)?;
+        let mut tokens = (self.shared.options.peer_tokens)().into_iter().peekable();
+        // While tokens are being rotated, the other instance may take only some of ours.
+        let response = loop {
+            let mut request = client.post(url.clone()).json(question);
+            if let Some(token) = tokens.next() {
+                request = request.bearer_auth(token);
+            }
+            let response = request.send().await.map_err(away)?;
+            if response.status() != StatusCode::UNAUTHORIZED || tokens.peek().is_none() {
+                break response;
+            }
+        };
         let (status, body) = (response.status(), response.bytes().await.map_err(away)?);
         if status.is_success() {
             return Reply::decode(&body).map_err(|error| Error::Adapter(about(&error.to_string())));

@@ -20,6 +20,7 @@ use crate::model::{Document, Listing, MAX_LISTING, Scan, UrlRange};
 pub(super) enum Subject {
     Scan { prefix: String, after: String, deleted: bool, limit: usize, with_text: bool },
     Describe { urls: Vec<String> },
+    Fetch { url: String },
     SpareRoom { queue: String },
     Reprocess { queue: String, urls: Vec<String>, priority: i32 },
 }
@@ -46,6 +47,9 @@ impl Subject {
 
     /// The part of it that is for the owner of `partitions`, out of `count`. `None` if there is none.
     pub fn share(&self, partitions: &BTreeSet<i32>, count: i32) -> Option<Self> {
+        if matches!(self, Self::Fetch { url } if !partitions.contains(&partition_of(url, count))) {
+            return None;
+        }
         let mut share = self.clone();
         if let Self::Describe { urls } | Self::Reprocess { urls, .. } = &mut share {
             urls.retain(|url| partitions.contains(&partition_of(url, count)));
@@ -98,6 +102,7 @@ async fn answer_from_cache(shared: &Shared, partitions: &BTreeSet<i32>, subject:
             Ok(Reply { next, ..Reply::of(documents) })
         }
         Subject::Describe { urls } => shared.documents.describe(&urls).await.map(Reply::of),
+        Subject::Fetch { url } => Ok(Reply::of(shared.documents.get(&url).await?.into_iter().collect())),
         Subject::SpareRoom { queue } => {
             Ok(Reply { room: local_queue(shared, &queue)?.spare_room().await?, ..Reply::of(Vec::new()) })
         }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
 
+use super::layers::INHERITED_PROPERTIES;
 use super::{duration, for_format};
 use crate::adapters::kafka::{ExpiredInput, KafkaOptions, ResultTopicOptions};
 use crate::cli::Usage;
 use crate::codec::{Decoder, Format};
-
-pub(crate) const INHERITED_PROPERTIES: &str = "inherited_properties";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnExpiry {

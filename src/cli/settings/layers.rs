@@ -7,14 +7,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 use toml::Value;
 
-use super::jobs::NamedQueues;
-use super::kafka::INHERITED_PROPERTIES;
-use super::queue::QueueSettings;
 use crate::cli::Usage;
-use crate::model::QueueName;
+
+/// The id of the hidden argument that carries the Kafka properties of the lower layers.
+pub(super) const INHERITED_PROPERTIES: &str = "inherited_properties";
+
+/// The `[queues.NAME]` tables of the file at `path`, which only the daemon reads.
+#[derive(Default)]
+pub(crate) struct QueueTables {
+    pub(super) path: PathBuf,
+    pub(super) tables: toml::Table,
+}
 
 /// Values by flag name.
 type File = BTreeMap<String, Vec<String>>;
@@ -35,7 +41,7 @@ enum Layer {
     Flag,
 }
 
-pub(crate) fn parse<T: Parser>() -> Result<(T, NamedQueues), Usage> {
+pub(crate) fn parse<T: Parser>() -> Result<(T, QueueTables), Usage> {
     let command = each_setting(T::command(), &|arg, name| arg.env(variable(name)).hide_env_values(true));
     // Help and errors in the flags are left to the second pass.
     let first_pass = command.clone().ignore_errors(true).try_get_matches().ok();
@@ -103,7 +109,7 @@ fn setting_name(arg: &Arg) -> Option<String> {
     is_setting.then(|| arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned())
 }
 
-fn each_setting(command: Command, change: &impl Fn(Arg, &str) -> Arg) -> Command {
+pub(super) fn each_setting(command: Command, change: &impl Fn(Arg, &str) -> Arg) -> Command {
     let command = command.mut_args(|arg| match setting_name(&arg) {
         Some(name) => change(arg, &name),
         None => arg,
@@ -117,7 +123,7 @@ fn settings(command: &Command) -> BTreeMap<String, Arg> {
 }
 
 /// No message quotes the file, which may hold secrets.
-fn read(path: &Path, command: &Command) -> Result<(File, NamedQueues), Usage> {
+fn read(path: &Path, command: &Command) -> Result<(File, QueueTables), Usage> {
     let fail = |problem: String| Usage(format!("{}: {problem}", path.display()));
     let text = std::fs::read_to_string(path).map_err(|error| fail(error.to_string()))?;
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
@@ -125,18 +131,15 @@ fn read(path: &Path, command: &Command) -> Result<(File, NamedQueues), Usage> {
         fail(format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim_end()))
     })?;
     // As a table, this key defines queues. As a list, it is the setting that chooses among them.
-    let mut queues = NamedQueues::new();
+    let mut queues = QueueTables::default();
     if let Some(Value::Table(tables)) = table.get("queues") {
-        for (name, value) in tables {
-            let in_table = |problem| fail(format!("[queues.{}]: {problem}", name.escape_debug()));
-            queues.push(named_queue(name, value).map_err(in_table)?);
-        }
+        queues = QueueTables { path: path.to_owned(), tables: tables.clone() };
         table.remove("queues");
     }
     Ok((values_of(&table, command).map_err(fail)?, queues))
 }
 
-fn values_of(table: &toml::Table, command: &Command) -> Result<File, String> {
+pub(super) fn values_of(table: &toml::Table, command: &Command) -> Result<File, String> {
     let known = settings(command);
     let mut file = File::new();
     for (key, value) in table {
@@ -148,23 +151,6 @@ fn values_of(table: &toml::Table, command: &Command) -> Result<File, String> {
         }
     }
     Ok(file)
-}
-
-/// A queue's table is read by the parser of the flags that describe `default`.
-fn named_queue(name: &str, value: &Value) -> Result<(QueueName, QueueSettings), String> {
-    let name: QueueName = name.parse().map_err(|error: crate::Error| error.to_string())?;
-    if name.is_default() {
-        return Err("the settings of the queue default go at the top of the file".into());
-    }
-    let command = QueueSettings::augment_args(Command::new("").no_binary_name(true));
-    let file = values_of(value.as_table().ok_or("it must be a table of settings")?, &command)?;
-    let command = each_setting(command, &|arg, name| match file.get(name) {
-        Some(values) => arg.default_values(values.clone()),
-        None => arg,
-    });
-    let settings =
-        command.try_get_matches_from([""; 0]).and_then(|matches| QueueSettings::from_arg_matches(&matches));
-    Ok((name, settings.map_err(|error| error.kind().to_string())?))
 }
 
 /// `value` as the flag would take it.
@@ -203,7 +189,7 @@ fn flatten(value: &Value) -> Vec<String> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests {
     use clap::CommandFactory;
 

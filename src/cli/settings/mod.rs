@@ -1,10 +1,17 @@
 //! The settings that several commands share. `config/docfold.toml` explains each at length.
 
+#[cfg(feature = "cli")]
+pub(crate) mod access;
+#[cfg(feature = "cli")]
 pub(crate) mod jobs;
+#[cfg(feature = "cli")]
 pub(crate) mod kafka;
 pub(crate) mod layers;
 pub(crate) mod misspelt;
+#[cfg(feature = "cli")]
 pub(crate) mod queue;
+#[cfg(feature = "cli")]
+pub(crate) mod queue_tables;
 mod records;
 
 use std::path::PathBuf;
