@@ -1,8 +1,10 @@
 //! One document as JSON.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use bytestring::ByteString;
+use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -95,6 +97,10 @@ fn nesting(raw: &str) -> usize {
     deepest
 }
 
+/// A key, which is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
 struct FieldsVisitor<'a>(&'a Decoder, Strictness);
 
 impl<'de> Visitor<'de> for FieldsVisitor<'_> {
@@ -108,7 +114,7 @@ impl<'de> Visitor<'de> for FieldsVisitor<'_> {
         let Self(decoder, strictness) = self;
         let in_one_pass = strictness == Strictness::Strict && decoder.sources.is_empty();
         let mut reader = FieldReader::new(decoder);
-        while let Some(name) = map.next_key::<String>()? {
+        while let Some(Name(name)) = map.next_key()? {
             let taken = match Key::named(&name) {
                 Some(key @ (Key::Url | Key::Text)) if in_one_pass => {
                     reader.string(key, map.next_value_seed(Text(key.name()))?)
@@ -118,7 +124,7 @@ impl<'de> Visitor<'de> for FieldsVisitor<'_> {
                     if raw.get().starts_with(['[', '{']) && nesting(raw.get()) >= MAX_NESTING {
                         return Err(A::Error::custom(too_deep()));
                     }
-                    reader.member(name, key, raw)
+                    reader.member(&name, key, raw)
                 }
             };
             taken.map_err(A::Error::custom)?;

@@ -38,28 +38,31 @@ impl<'a, 'json> FieldReader<'a, 'json> {
     }
 
     /// Takes any member. `key` is the field that `name` spells, if it spells one.
-    pub fn member(&mut self, name: String, key: Option<Key>, raw: &'json RawValue) -> Result<(), String> {
+    pub fn member(&mut self, name: &str, key: Option<Key>, raw: &'json RawValue) -> Result<(), String> {
         let decoder = self.decoder;
-        let is_candidate = decoder.sources.iter().any(|source| source.starts_at(&name))
+        let is_candidate = decoder.sources.iter().any(|source| source.starts_at(name))
             || key.is_some_and(|key| decoder.has_source(key) && name == key.name());
-        match key.filter(|key| !decoder.has_source(*key) && is_read(&name, *key, decoder)) {
-            Some(key) => self.field(key, &name, raw)?,
+        match key.filter(|key| !decoder.has_source(*key) && is_read(name, *key, decoder)) {
+            Some(key) => self.field(key, name, raw)?,
             None => {
-                let is_kept = self.keep(&name, raw);
+                let is_kept = self.keep(name, raw);
                 if !is_kept && !is_candidate {
                     self.fields.has_unknown_keys = true;
-                    decoder.warn_of_unknown_key(&name, key.is_some_and(Key::is_extended));
+                    decoder.warn_of_unknown_key(name, key.is_some_and(Key::is_extended));
                 }
             }
         }
         if is_candidate {
-            self.candidates.push((name, raw));
+            self.candidates.push((name.to_owned(), raw));
         }
         Ok(())
     }
 
     /// Reads the fields that have sources.
     pub fn finish(mut self) -> Result<Fields, String> {
+        if self.decoder.sources.is_empty() {
+            return Ok(self.fields);
+        }
         let (decoder, candidates) = (self.decoder, std::mem::take(&mut self.candidates));
         for key in Key::ALL.into_iter().filter(|key| decoder.has_source(*key)) {
             if let Some((path, raw)) = sourced(&candidates, key, decoder) {

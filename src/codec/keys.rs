@@ -50,6 +50,9 @@ impl Key {
 
     /// The one that is meant by `name`, in any letter case or in snake_case.
     pub fn named(name: &str) -> Option<Self> {
+        if let Some(key) = Self::ALL.into_iter().find(|key| key.name() == name) {
+            return Some(key);
+        }
         if name.starts_with('_') || name.ends_with('_') {
             return None;
         }

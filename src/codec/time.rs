@@ -110,6 +110,9 @@ pub(super) struct Times {
 impl Times {
     /// Reads the JSON value `raw` as the time `field`. `path` is where the record has it.
     pub fn read(&self, field: &str, path: &str, raw: &str) -> Result<Option<u64>, String> {
+        if let Ok(time) = raw.parse() {
+            return Ok(Some(time));
+        }
         let quoted: Option<String> = raw.starts_with('"').then(|| serde_json::from_str(raw).ok()).flatten();
         let (text, is_pub_date) = (quoted.as_deref().unwrap_or(raw), field == "PubDate");
         if raw == "null" || (is_pub_date && matches!(text.trim(), "" | "NaN" | "NaT" | "None")) {
