@@ -4,7 +4,9 @@ use docfold::jobs::PostgresJobs;
 
 use crate::support::daemon::Daemon;
 use crate::support::fixture;
-use crate::support::format::{assert_same_records, assert_the_jobs_go_on};
+use crate::support::format::{
+    QUEUES_OF_FORMAT_2, assert_same_records, assert_the_jobs_go_on, assert_the_queues_go_on,
+};
 use crate::support::postgres::{POSTGRES, execute};
 
 async fn refusal(url: &str) -> String {
@@ -62,4 +64,16 @@ fn a_database_of_format_1_opens_whole() {
     assert_same_records(&exported, "format-1/postgres.jsonl");
     daemon.start();
     assert_the_jobs_go_on(&daemon.web());
+}
+
+#[test]
+fn a_database_of_format_2_opens_whole() {
+    let url = POSTGRES.database().0;
+    execute(&url, &std::fs::read_to_string(fixture("format-2/postgres.sql")).unwrap()).unwrap();
+    let mut daemon = Daemon::new(&format!("--jobs-database {url} --config config.toml"));
+    daemon.sandbox.write("config.toml", QUEUES_OF_FORMAT_2);
+    let exported = daemon.sandbox.run(&format!("export --jobs --jobs-database {url}")).ok();
+    assert_same_records(&exported, "format-2/postgres.jsonl");
+    daemon.start();
+    assert_the_queues_go_on(&daemon.web(), "format-2/postgres-events.jsonl");
 }

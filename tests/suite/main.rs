@@ -13,6 +13,7 @@ mod fold;
 mod fold_crash;
 mod fold_pipe;
 mod format;
+mod format_2;
 mod http;
 mod input;
 mod job_crash;

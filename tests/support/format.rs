@@ -1,4 +1,4 @@
-//! What the fixtures of format 1 hold, on sled and on PostgreSQL alike.
+//! What the fixtures of each format hold, on sled and on PostgreSQL alike.
 
 use serde_json::Value;
 
@@ -40,4 +40,30 @@ pub fn assert_the_jobs_go_on(web: &Web) {
         ["queued", "succeeded", "failed", "cancelled"].map(|status| jobs[status].as_u64().unwrap()),
         [1, 5, 1, 2]
     );
+}
+
+/// The settings of the daemon that wrote the fixtures of format 2.
+pub const QUEUES_OF_FORMAT_2: &str = "retention = '36500d'\ncommand = ['cat']\n\
+    [queues.index]\ncommand = ['cat']\nretention = '36500d'\n\
+    [queues.flaky]\ncommand = ['false']\nrate = '100/s'\nretention = '36500d'";
+
+/// The queue `index` was paused with one job waiting, and `flaky` had three failures, of which one was retried.
+pub fn assert_the_queues_go_on(web: &Web, events: &str) {
+    let stored = json(web.get("/v1/jobs/events"), 200);
+    let lines: Vec<String> = stored["events"].as_array().unwrap().iter().map(Value::to_string).collect();
+    assert_same_records(&lines.join("\n"), events);
+    let queues = web.stats()["queues"].take();
+    assert_eq!(
+        [&queues["flaky"]["failed"], &queues["flaky"]["unretried"], &queues["index"]["queued"]],
+        [3, 2, 1]
+    );
+    assert_eq!(queues["index"]["paused"], true);
+    let once = web.post("/v1/jobs?key=page&version=3", "plain").header("idempotency-key", "once");
+    assert_eq!(json(once, 202)["added"], false);
+
+    json(web.post("/v1/scheduler/resume?queue=index", ""), 200);
+    let later =
+        json(web.get(&format!("/v1/jobs/events?wait=30&cursor={}", stored["next"].as_str().unwrap())), 200);
+    assert_eq!(later["events"][0]["key"], "https://example.com/waiting");
+    assert!(web.result(later["events"][0]["id"].as_str().unwrap()).contains("Its job waits"));
 }

@@ -66,6 +66,12 @@ mod tests {
     }
 
     #[test]
+    fn marks_of_format_2_are_read() {
+        let marks = Marks::read(0, r#"[{"filter":{"reason":"date","since":5},"offset":9}]"#);
+        assert_eq!([Filter::default(), Filter::new("date", 5)].map(|filter| marks.reached(&filter)), [0, 9]);
+    }
+
+    #[test]
     fn the_marks_stay_within_their_room() {
         let mut marks = Marks::default();
         for offset in 0..500 {
