@@ -80,11 +80,6 @@ impl ChangeJobs {
         }
     }
 
-    /// The queue that a reprocessing is for if it names none.
-    pub(crate) fn first_queue(&self) -> &str {
-        self.scheduler().queue_name()
-    }
-
     fn fed_by_updates(&self) -> impl Iterator<Item = &Scheduler> {
         self.feeds.iter().filter(|feed| feed.follows_changes).map(|feed| &feed.scheduler)
     }

@@ -93,14 +93,15 @@ impl ChangeJobs {
     ///
     /// A page whose newer update already has a job gets none. It fills only half of the backlog, and then
     /// waits; a single [step](Selection::step) fails with [`Error::Overloaded`] instead. Give a `priority`
-    /// below 0 to keep it behind live work. The jobs go to the first of the queues that this feeds.
+    /// below 0 to keep it behind live work. The jobs go to `queue`, whether or not updates feed it.
     pub async fn reprocess(
         &self,
         documents: &Documents,
+        queue: &str,
         selection: Selection,
         priority: i32,
     ) -> Result<Matched> {
-        self.feed_of(self.first_queue())?.reprocess(documents, selection, priority).await
+        self.feed_of(queue)?.reprocess(documents, selection, priority).await
     }
 }
 

@@ -118,11 +118,11 @@ impl DocumentService {
     pub async fn reprocess(&self, queue: &str, selection: Selection, priority: i32) -> Result<Matched> {
         match self {
             Self::Embedded { documents, change_jobs: Some(jobs) } => {
-                jobs.feed_of(queue)?.reprocess(documents, selection, priority).await
+                jobs.reprocess(documents, queue, selection, priority).await
             }
             Self::Embedded { .. } => Err(Error::Conflict("this server has no jobs".into())),
             #[cfg(feature = "kafka")]
-            Self::Kafka(kafka) => kafka.reprocess_in(queue, selection, priority).await,
+            Self::Kafka(kafka) => kafka.reprocess(queue, selection, priority).await,
         }
     }
 

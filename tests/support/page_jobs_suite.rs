@@ -70,11 +70,11 @@ pub async fn a_repair_outranks_a_pinned_version_and_a_reprocessing_hides_no_upda
     // A store that is behind stands for a reprocessing that has read the page before the update.
     let behind = Documents::builder().in_memory().await.unwrap();
     behind.process(Document::new("u", 5000, "pinned")).await.unwrap();
-    jobs.reprocess(&behind, Selection::prefix(""), -1).await.unwrap();
+    jobs.reprocess(&behind, "default", Selection::prefix(""), -1).await.unwrap();
     let stats = scheduler.stats().await.unwrap();
     assert_eq!((stats.queued, stats.stale_changes), (0, 1));
 
-    jobs.reprocess(&documents, Selection::prefix(""), -1).await.unwrap();
+    jobs.reprocess(&documents, "default", Selection::prefix(""), -1).await.unwrap();
     assert_eq!(scheduler.latest("u").await.unwrap().unwrap().priority, -1);
     drop(running);
     assert!(gate.next().await.payload.contains("newer"));

@@ -198,7 +198,10 @@ pub async fn one_change_feeds_several_queues_and_a_purge_reaches_all(place: impl
     assert_eq!((indexed.version, embedded.version, latest(&scheduler).await), (2, 1, None));
     assert!(matches!(index.wait(indexed.id).await, Ok(Some(Status::Succeeded(_)))));
 
-    ChangeJobs::new(scheduler.clone()).reprocess(&documents, Selection::prefix(""), 0).await.unwrap();
+    ChangeJobs::new(scheduler.clone())
+        .reprocess(&documents, "default", Selection::prefix(""), 0)
+        .await
+        .unwrap();
     let reprocessed = latest(&scheduler).await.unwrap();
     documents.purge(Selection::urls(["u"]), &mut jobs).await.unwrap();
     for job in [indexed, embedded, reprocessed] {

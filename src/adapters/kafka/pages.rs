@@ -59,13 +59,7 @@ impl Kafka {
 
     /// As [`ChangeJobs::reprocess`](crate::adapters::jobs::ChangeJobs::reprocess). Each page's job is
     /// queued by its owner, which must have [change jobs](super::KafkaOptions::change_jobs).
-    pub async fn reprocess(&self, selection: Selection, priority: i32) -> Result<Matched> {
-        let first = self.shared.options.change_jobs.as_ref().map_or("default", |jobs| jobs.first_queue());
-        self.reprocess_in(first, selection, priority).await
-    }
-
-    /// As [`reprocess`](Self::reprocess), into the queue that is named.
-    pub async fn reprocess_in(&self, queue: &str, selection: Selection, priority: i32) -> Result<Matched> {
+    pub async fn reprocess(&self, queue: &str, selection: Selection, priority: i32) -> Result<Matched> {
         let (peers, limits, name) = (self.peers.clone(), self.documents().limits().clone(), queue.to_owned());
         let work = async move {
             reprocess::run(&peers, &PeerQueues { peers: &peers, name }, &limits, selection, priority).await
