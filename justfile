@@ -41,6 +41,11 @@ test-recipes:
     cargo test --no-run
     tests/recipes/run.sh target/debug/docfold
 
+# Run the commands of docs/tutorial.md; needs Java 17, Maven, jq, sqlite3 and the packages in examples/requirements.txt
+test-tutorial:
+    cargo test --no-run
+    tests/tutorial/run.sh target/debug/docfold
+
 # Check that the library still offers all that the last release did; builds cargo-semver-checks
 test-semver:
     tests/semver.sh

@@ -53,6 +53,11 @@ def serve(path: str, port: int) -> None:
             self.send_response(204)
             self.end_headers()
 
+        def do_OPTIONS(self) -> None:
+            """`docfold check` calls this to see that the processor is there."""
+            self.send_response(204)
+            self.end_headers()
+
         def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
             """Only errors are logged."""
 
