@@ -1,6 +1,7 @@
 //! Listing, exporting and redriving rejected records.
 
-use docfold::codec::Format;
+use docfold::codec::{Decoder, Format};
+use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -123,4 +124,17 @@ fn a_rejected_import_is_redriven_as_an_import() {
     let _daemon = deployment.running("");
     assert_sends(&deployment, "", 1);
     assert_eq!(deployment.outputs()["u"][0].first_fetch_time, 5);
+}
+
+#[test]
+fn a_repair_is_no_valid_update_to_an_instance_that_knows_no_repairs() {
+    let deployment = json_deployment();
+    let sandbox = Sandbox::new();
+    sandbox.write("in", r#"{"Url":"u","FetchTime":3,"Text":"repaired"}"#);
+    sandbox.run(&format!("import in --replace {}", deployment.options())).ok();
+    let routed = deployment.read(&format!("{}-routing", deployment.output));
+    assert!(Decoder::new(Format::Protobuf).decode(routed[0].payload().unwrap()).is_err());
+    let _daemon = deployment.running("");
+    deployment.drained();
+    assert_eq!(deployment.states()[0]["Generation"], 1);
 }

@@ -58,7 +58,7 @@ fn state_and_routed_records_of_format_2_are_read() {
         ("", "d", br#"{"Url":"d","FetchTime":5,"FirstFetchTime":5,"Deleted":true,"Generation":1,"Blocked":true}"#, ""),
         ("-routing", "d", b"d", "unblock"),
         ("-routing", "e", b"e", "purge"),
-        ("-routing", "f", b"\x0a\x01f\x18\x02\x22\x01r\x28\x02", "replace"),
+        ("-routing", "f", b"\x07\x0a\x01f\x18\x02\x22\x01r\x28\x02", "replace"),
     ];
     produce(&deployment, &records);
 

@@ -128,7 +128,7 @@ impl<'a> Publisher<'a> {
             self.bytes += outgoing.size();
             self.producer.send(topic, None, &outgoing)?;
         }
-        let url = self.options.decoder.clone().format(Format::of_message(value)).url_in(value);
+        let url = record::url_in(value, &self.options.decoder);
         self.tally.dead_letters.push(DeadLetter { source, url, reason: reason.to_owned() });
         Ok(())
     }

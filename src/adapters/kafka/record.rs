@@ -25,6 +25,9 @@ pub(super) const JSON: &str = "json";
 pub(super) const PROTOBUF: &str = "protobuf";
 const IMPORT: &str = "import";
 const REPLACE: &str = "replace";
+/// A repair's value has this byte before its protobuf, where no message can have it. An instance of format 1
+/// reads a kind that it does not know as an update, and so makes a dead letter instead of merging the repair.
+pub(super) const REPAIR_MARK: &[u8] = b"\x07";
 /// The value of these two is a Url.
 const PURGE: &str = "purge";
 const UNBLOCK: &str = "unblock";
@@ -47,6 +50,12 @@ pub(super) fn is_ours(header_key: &str) -> bool {
 
 pub(super) fn text_header<'a>(message: &'a BorrowedMessage<'_>, key: &str) -> Option<&'a str> {
     str::from_utf8(ffi::headers(message).iter().find(|header| header.key == key)?.value?).ok()
+}
+
+/// The Url of a rejected record, of any kind that holds a document.
+pub(super) fn url_in(value: &[u8], input: &Decoder) -> Option<String> {
+    let value = value.strip_prefix(REPAIR_MARK).unwrap_or(value);
+    input.clone().format(Format::of_message(value)).url_in(value)
 }
 
 /// Whether a record of this kind came from the input topic.
@@ -177,7 +186,9 @@ impl<'a> Incoming<'a> {
             None => input.decode(value),
             Some(JSON) => input.clone().format(Format::Json).decode(value),
             Some(IMPORT) => self.import(value, input, Action::Merge),
-            Some(REPLACE) => self.import(value, input, Action::Replace),
+            Some(REPLACE) => {
+                self.import(value.strip_prefix(REPAIR_MARK).unwrap_or(value), input, Action::Replace)
+            }
             Some(PURGE) => command(value, Action::Purge),
             Some(UNBLOCK) => command(value, Action::Unblock),
             Some(_) => input.clone().format(Format::Protobuf).decode(value),

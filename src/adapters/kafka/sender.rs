@@ -141,7 +141,11 @@ impl Parcel {
     fn queue(&self, producer: &Producer) -> KafkaResult<DeliveryFuture> {
         let mut value = Vec::new();
         match self.document.handling.action {
-            Action::Merge | Action::Replace => self.format.encode_update(&self.document, &mut value),
+            Action::Merge => self.format.encode_update(&self.document, &mut value),
+            Action::Replace => {
+                value.extend(record::REPAIR_MARK);
+                self.format.encode_update(&self.document, &mut value);
+            }
             Action::Purge | Action::Unblock => value.extend(self.document.url().as_bytes()),
         }
         let record = FutureRecord::to(&self.topic).key(self.document.url()).payload(&value);

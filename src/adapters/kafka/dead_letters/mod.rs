@@ -14,7 +14,6 @@ use self::parts::{Part, Parts};
 pub(crate) use self::redrive::redrive;
 use super::scan::Scanner;
 use super::{KafkaOptions, Step, ffi, record};
-use crate::codec::Format;
 use crate::error::Result;
 
 /// Chooses dead letters. It is stored with a redrive's progress, so its names are part of the stored format.
@@ -92,7 +91,7 @@ impl Letter {
 
     /// As the daemon with these options would find it.
     pub fn url(&self, options: &KafkaOptions) -> Option<String> {
-        options.decoder.clone().format(Format::of_message(&self.value)).url_in(&self.value)
+        record::url_in(&self.value, &options.decoder)
     }
 }
 
