@@ -31,6 +31,11 @@ test-api:
     cargo test --no-run
     tests/api.sh target/debug/docfold
 
+# Check the deployment files in config/; the head of tests/config.sh lists what that needs
+test-config:
+    cargo test --no-run
+    tests/config.sh target/debug/docfold
+
 # Drive the dashboard; needs Node.js and Chromium
 test-dashboard:
     cargo test --no-run
