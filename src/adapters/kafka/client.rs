@@ -181,8 +181,11 @@ pub(super) fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
     match (level, facility) {
         // One set of properties goes to consumers and producers, and each warns of the other's.
         (_, "CONFWARN" | "FAIL") => tracing::debug!("librdkafka: {message}"),
-        // A broker answers so while it ends the transaction of a killed process, and librdkafka asks again.
-        (_, "TXN") if message.ends_with("was ongoing: retrying") => tracing::debug!("librdkafka: {message}"),
+        // A broker answers so while it starts, or ends the transaction of a killed process. If that lasts, the
+        // call that waits for it fails.
+        _ if message.contains(" PID from broker") && message.ends_with(": retrying") => {
+            tracing::debug!("librdkafka: {message}");
+        }
         (RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => {
             tracing::info!("librdkafka: {message}");
         }
