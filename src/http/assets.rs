@@ -25,6 +25,11 @@ const ASSETS: &[(&str, &str)] = &files![
     "queue-cards.js",
     "job-list.js",
     "job-panel.js",
+    "job-actions.js",
+    "job-contents.js",
+    "job-tabs.js",
+    "latest-jobs.js",
+    "filter.js",
     "bulk.js",
     "pause.js",
     "submit.js"

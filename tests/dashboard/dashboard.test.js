@@ -71,6 +71,7 @@ scenario('cancels a job and retries it', {}, async ({ page, visit, submit, call 
   await see(details(page), /^cancelled$/);
   assert.equal((await call('GET', `jobs/${id}`)).status, 'cancelled');
   await press(page, 'Retry');
+  await press(page, 'Run again');
   await see(region(page, 'Result'), 'done: again');
   assert.deepEqual((await call('GET', 'jobs')).jobs.map((job) => job.status), ['succeeded', 'cancelled']);
 });
@@ -101,10 +102,6 @@ scenario('looks up a Url and shows its times exactly', { refusals: [404] }, asyn
   await visit('documents');
   await enter(page, 'Url', 'https://example.com/missing');
   await see(page, 'No document has this Url');
-
-  await page.route('**/v1/documents?*', (route) => route.fulfill({ status: 307, headers: { Location: '/elsewhere' } }));
-  await enter(page, 'Url', Url);
-  await see(page, 'Another instance owns this Url');
 });
 
 const put = (call, Url, more = {}) => call('POST', 'documents', JSON.stringify({ Url, FetchTime: 1, Text: 'secret', ...more }));

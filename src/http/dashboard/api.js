@@ -4,7 +4,7 @@
  * @typedef {number | bigint} U64
  * @typedef {'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'} Status
  * @typedef {{ emitted: number, unchanged: number, conflicts: number, rejected: number,
- *   blocked: number, live_actors: number }} DocumentStats
+ *   blocked: number, skipped: number, erased: number, live_actors: number }} DocumentStats
  * @typedef {Record<Status, number> & { oldest_queued_seconds: number | null, paused: boolean,
  *   threads: number, busy: number, processed: number, unavailable: string | null, unretried: number,
  *   rate: string | null }} JobStats
@@ -17,7 +17,7 @@
  * @typedef {{ version: string, uptime_seconds: number, ready: boolean, reason: string | null,
  *   documents: DocumentStats | null, jobs: JobStats | null, kafka: KafkaStats | null,
  *   disk: DiskStats | null, queues: Queues | null, unsent_results: number | null }} Stats
- * @typedef {{ time: number, source: string, reason: string }} Reject
+ * @typedef {{ time: number, source: string, url: string | null, reason: string }} Reject
  * @typedef {{ Url: string, PubDate: U64, FetchTime: U64, FirstFetchTime: U64, Meta?: Record<string, string>,
  *   Deleted?: boolean, Generation?: U64, Blocked?: boolean }} Listed
  * @typedef {Listed & { Text: string }} Doc
@@ -36,7 +36,7 @@
 
 const TOKEN_KEY = 'docfold.token';
 const TIMEOUT_MS = 15_000;
-const PREVIEW_BYTES = 4096;
+const DOWNLOAD_TIMEOUT_MS = 600_000;
 const STEP_PAGES = 1000;
 const STEP_JOBS = 500;
 
@@ -57,11 +57,28 @@ export class ApiError extends Error {
 /** @param {string} token */
 export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
 
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+
+export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
+
 /**
  * @param {unknown} error
  * @param {number} status
  */
 export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/**
+ * Words the failure of an action, with what the user can do next.
+ * @param {unknown} error
+ */
+export function advice(error) {
+  if (!(error instanceof ApiError)) return String(error);
+  if (error.status === 403 && error.message === 'this token may only read') {
+    return 'This token may only read. To make changes, sign out and use another.';
+  }
+  const mayPass = [0, 429, 502, 503, 504].includes(error.status);
+  return mayPass ? `${error.message.replace(/\.$/, '')}. It is safe to try again.` : error.message;
+}
 
 /**
  * Times and versions are u64, which a double would round.
@@ -74,23 +91,30 @@ function exactIntegers(_key, value, context) {
   return typeof value === 'number' && !Number.isSafeInteger(value) && /^\d+$/.test(source) ? BigInt(source) : value;
 }
 
+/** @returns {never} */
+function noAnswer() {
+  throw new ApiError(0, 'The server does not answer.');
+}
+
+/** @param {Response} response */
+const parse = async (response) => JSON.parse(await response.text().catch(noAnswer), exactIntegers);
+
 /**
  * @param {string} path
  * @param {string} [method]
  * @param {string} [body]
+ * @param {{ headers?: Record<string, string>, timeout?: number }} [options]
  */
-async function request(path, method = 'GET', body = undefined) {
+async function request(path, method = 'GET', body = undefined, { headers = {}, timeout = TIMEOUT_MS } = {}) {
   const token = sessionStorage.getItem(TOKEN_KEY);
   const response = await fetch(path, {
     method,
     body,
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    headers: token ? { ...headers, Authorization: `Bearer ${token}` } : headers,
     cache: 'no-store',
     redirect: 'manual',
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-  }).catch(() => {
-    throw new ApiError(0, 'The server does not answer.');
-  });
+    signal: AbortSignal.timeout(timeout),
+  }).catch(noAnswer);
   if (response.ok) return response;
   if (response.type === 'opaqueredirect') throw new ApiError(307, 'The server redirected the request.');
   // A late answer about an earlier token says nothing about the current one.
@@ -106,7 +130,7 @@ async function request(path, method = 'GET', body = undefined) {
  * @param {string} [method]
  * @param {string} [body]
  */
-const json = async (path, method, body) => JSON.parse(await (await request(path, method, body)).text(), exactIntegers);
+const json = async (path, method, body) => parse(await request(path, method, body));
 
 /** @param {string} id */
 const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
@@ -117,8 +141,14 @@ export const stats = () => json('v1/stats');
 /** @returns {Promise<{ rejects: Reject[] }>} */
 export const rejects = () => json('v1/rejects');
 
-/** @type {(url: string) => Promise<Doc>} */
-export const documentAt = (url) => json(`v1/documents?${new URLSearchParams({ url })}`);
+/**
+ * `owner` is the address of the instance that the document came from, if that is another one.
+ * @type {(url: string) => Promise<{ doc: Doc, owner: string | null }>}
+ */
+export async function documentAt(url) {
+  const response = await request(`v1/documents?${new URLSearchParams({ url, relay: 'true' })}`);
+  return { doc: await parse(response), owner: response.headers.get('Docfold-Owner') };
+}
 
 /** @type {(query: Record<string, string>) => Promise<{ documents: Listed[], next: string | null }>} */
 export const documents = (query) => json(`v1/documents/list?${new URLSearchParams(query)}`);
@@ -163,8 +193,11 @@ export async function sweep(action, { queue, status, where, dry_run = false }, p
 /** @type {(url: string, queue: string) => Promise<Job>} */
 export const latestJob = (url, queue) => json(`v1/documents/job?${new URLSearchParams({ url, queue })}`);
 
-/** @type {(queue: string, payload: string) => Promise<{ id: string }>} */
-export const submit = (queue, payload) => json(`v1/jobs?${new URLSearchParams({ queue })}`, 'POST', payload);
+/** @type {(queue: string, payload: string, idempotencyKey: string) => Promise<{ id: string }>} */
+export async function submit(queue, payload, idempotencyKey) {
+  const headers = { 'Idempotency-Key': idempotencyKey };
+  return parse(await request(`v1/jobs?${new URLSearchParams({ queue })}`, 'POST', payload, { headers }));
+}
 
 /** @type {(query: URLSearchParams) => Promise<{ jobs: Job[], next: string | null }>} */
 export const jobs = (query) => json(`v1/jobs?${query}`);
@@ -175,8 +208,11 @@ export const job = (id) => json(jobPath(id));
 /** @type {(id: string) => Promise<Job>} */
 export const cancel = (id) => json(`${jobPath(id)}/cancel`, 'POST');
 
-/** @type {(id: string) => Promise<{ id: string }>} */
-export const retry = (id) => json(`${jobPath(id)}/retry`, 'POST');
+/**
+ * A job that has been retried already answers with that retry, so this is safe to repeat.
+ * @type {(id: string) => Promise<{ id: string }>}
+ */
+export const retry = (id) => json(`${jobPath(id)}/retry?once=true`, 'POST');
 
 /** @type {(queue: string, paused: boolean) => Promise<{ paused: boolean }>} */
 export const setPaused = (queue, paused) =>
@@ -186,18 +222,25 @@ export const setPaused = (queue, paused) =>
  * Reads only the start, since the whole may be many megabytes.
  * @param {string} id
  * @param {'payload' | 'result'} part
+ * @param {number} limit in bytes
  * @returns {Promise<Preview>}
  */
-export async function preview(id, part) {
+export async function preview(id, part, limit) {
   const reader = (await request(`${jobPath(id)}/${part}`)).body?.getReader();
-  const bytes = new Uint8Array(PREVIEW_BYTES);
+  const bytes = new Uint8Array(limit);
   let seen = 0;
-  while (reader && seen <= PREVIEW_BYTES) {
-    const { value } = await reader.read();
+  while (reader && seen <= limit) {
+    const { value } = await reader.read().catch(noAnswer);
     if (!value) return { bytes: bytes.subarray(0, seen), truncated: false };
-    bytes.set(value.subarray(0, PREVIEW_BYTES - seen), seen);
+    bytes.set(value.subarray(0, limit - seen), seen);
     seen += value.length;
   }
   await reader?.cancel();
-  return { bytes: bytes.subarray(0, seen), truncated: seen > PREVIEW_BYTES };
+  return { bytes: bytes.subarray(0, seen), truncated: seen > limit };
+}
+
+/** @type {(id: string, part: 'payload' | 'result') => Promise<Blob>} */
+export async function contents(id, part) {
+  const response = await request(`${jobPath(id)}/${part}`, 'GET', undefined, { timeout: DOWNLOAD_TIMEOUT_MS });
+  return response.blob().catch(noAnswer);
 }

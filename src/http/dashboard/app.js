@@ -14,6 +14,7 @@ import { hasNamedQueues } from './queues.js';
  * @property {HTMLElement} element
  * @property {(params: URLSearchParams) => void} [open] called when the address changes
  * @property {(stats: api.Stats) => Promise<void>} refresh called after each poll while the view is shown
+ * @property {() => void} [missed] called instead of `refresh` after a poll that failed
  */
 
 const POLL_MS = 1000;
@@ -75,7 +76,10 @@ async function poll() {
     refreshView(stats);
   } catch (error) {
     if (turn !== polls) return;
+    timeline.interrupt();
+    view.missed?.();
     if (api.hasStatus(error, 401)) showStatus('Locked', 'paused');
+    else if (api.hasStatus(error, 403)) showStatus('Locked', 'paused', message(error));
     else showStatus('Offline', 'failed', `${message(error)} What is shown may be out of date.`);
   }
 }
@@ -133,14 +137,25 @@ function setUpSignIn() {
     event.preventDefault();
     api.setToken(token.value.trim());
     token.value = '';
+    byId('sign-out').hidden = false;
     signIn.close();
     navigate();
     poll();
   });
 }
 
+function setUpSignOut() {
+  byId('sign-out').hidden = !api.hasToken();
+  byId('sign-out').addEventListener('click', () => {
+    api.forgetToken();
+    // Reloading drops everything that the views have read with the token.
+    location.reload();
+  });
+}
+
 setUpTheme();
 setUpSignIn();
+setUpSignOut();
 addEventListener('hashchange', navigate);
 navigate();
 setTimeout(keepPolling, POLL_MS);

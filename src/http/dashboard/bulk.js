@@ -2,7 +2,7 @@
 
 import * as api from './api.js';
 import { confirmAction } from './confirm.js';
-import { count, el, facts } from './dom.js';
+import { count, el, facts, plural } from './dom.js';
 
 const WORDS = {
   retry: { verb: 'Retry', done: 'retried', effect: 'A new job is queued for each. Jobs that were retried before, or purged, are left out.' },
@@ -11,7 +11,7 @@ const WORDS = {
 };
 
 /** @param {number} jobs */
-const jobCount = (jobs) => `${count(jobs)} ${jobs === 1 ? 'job' : 'jobs'}`;
+const jobCount = (jobs) => plural(jobs, 'job');
 
 /** @type {(action: api.BulkAction, selection: api.JobSelection, changed: () => void) => void} */
 function ask(action, selection, changed) {

@@ -6,7 +6,8 @@ import { total } from './queues.js';
 /**
  * @typedef {import('./api.js').Stats} Stats
  * @typedef {'updates' | 'emitted' | 'processed' | 'queued' | 'lag'} Measure
- * @typedef {Record<Measure | 'time', number>} Sample `time` is in seconds, and rates are per second
+ * @typedef {Record<Measure, number | null> & { time: number }} Sample `time` is in seconds, rates are per second,
+ *   and null means that the value is not known
  * @typedef {{ measure: Measure, name: string, tone: string }} Series
  */
 
@@ -14,12 +15,14 @@ const SHORTEST_SPAN = 30;
 const LONGEST_SPAN = 300;
 /** A poll soon after another, such as one that follows a click, would give a noisy rate. */
 const SHORTEST_STEP = 0.5;
+/** A rate over a longer step, as when the tab was hidden, would spread traffic over time that nobody watched. */
+const LONGEST_STEP = 5;
 const WIDTH = 600;
 const HEIGHT = 100;
 
 /** @param {Stats} stats */
-const updates = ({ documents }) =>
-  documents ? documents.emitted + documents.unchanged + documents.conflicts + documents.rejected + documents.blocked : 0;
+const updates = ({ documents }) => documents &&
+  documents.emitted + documents.unchanged + documents.conflicts + documents.rejected + documents.blocked + documents.skipped;
 
 export class Timeline {
   /** @type {Sample[]} */
@@ -27,26 +30,60 @@ export class Timeline {
   /** @type {{ stats: Stats, time: number } | null} */
   #last = null;
 
+  /** @param {Sample} sample */
+  #add(sample) {
+    this.samples = [...this.samples.filter(({ time }) => sample.time - time <= LONGEST_SPAN), sample];
+  }
+
+  /** Notes that nothing is known about this moment, which leaves a gap in the charts. */
+  interrupt() {
+    this.#last = null;
+    this.#add({ time: performance.now() / 1000, updates: null, emitted: null, processed: null, queued: null, lag: null });
+  }
+
   /** @param {Stats} stats */
   record(stats) {
     const time = performance.now() / 1000;
+    if (this.#last) {
+      const step = time - this.#last.time;
+      if (step < SHORTEST_STEP) return;
+      // Counters start again with the process.
+      const restarted = stats.uptime_seconds < this.#last.stats.uptime_seconds;
+      if (restarted || step > LONGEST_STEP) this.interrupt();
+    }
     const last = this.#last;
-    if (last && time - last.time < SHORTEST_STEP) return;
     this.#last = { stats, time };
-    // Counters start again with the process.
-    if (!last || stats.uptime_seconds < last.stats.uptime_seconds) return;
-    /** @param {(stats: Stats) => number} counter */
-    const rate = (counter) => Math.max(0, counter(stats) - counter(last.stats)) / (time - last.time);
-    this.samples = this.samples.filter((sample) => time - sample.time <= LONGEST_SPAN);
-    this.samples.push({
+    if (!last) return;
+    /** @param {(stats: Stats) => number | null} counter */
+    const rate = (counter) => {
+      const before = counter(last.stats);
+      const after = counter(stats);
+      return before === null || after === null ? null : Math.max(0, after - before) / (time - last.time);
+    };
+    this.#add({
       time,
       updates: rate(updates),
-      emitted: rate(({ documents }) => documents?.emitted ?? 0),
-      processed: rate(({ queues }) => total(queues, 'processed')),
-      queued: total(stats.queues, 'queued'),
-      lag: stats.kafka?.lag ?? 0,
+      emitted: rate(({ documents }) => documents && documents.emitted),
+      processed: rate(({ queues }) => queues && total(queues, 'processed')),
+      queued: stats.queues && total(stats.queues, 'queued'),
+      lag: stats.kafka && stats.kafka.lag,
     });
   }
+}
+
+/**
+ * Splits the samples into the stretches in which `measure` is known.
+ * @param {Sample[]} samples
+ * @param {Measure} measure
+ */
+function stretches(samples, measure) {
+  /** @type {Sample[][]} */
+  const found = [[]];
+  for (const sample of samples) {
+    if (sample[measure] === null) found.push([]);
+    else found[found.length - 1].push(sample);
+  }
+  return found.filter((stretch) => stretch.length > 0);
 }
 
 /** @type {(tag: string, attributes: Record<string, string>) => SVGElement} */
@@ -84,7 +121,7 @@ export function chart(title, unit, series) {
   function draw() {
     const now = samples.at(-1)?.time ?? 0;
     const span = Math.max(SHORTEST_SPAN, now - (samples[0]?.time ?? 0));
-    const peak = Math.max(0, ...samples.flatMap((sample) => series.map(({ measure }) => sample[measure])));
+    const peak = Math.max(0, ...samples.flatMap((sample) => series.map(({ measure }) => sample[measure] ?? 0)));
     const top = ceiling(Math.max(2, peak));
     /** @param {Sample} sample */
     const x = (sample) => WIDTH * (1 - (now - sample.time) / span);
@@ -92,13 +129,18 @@ export function chart(title, unit, series) {
     const distance = (sample) => Math.abs(x(sample) - (pointer ?? WIDTH));
     const shown = [...samples].sort((a, b) => distance(a) - distance(b)).at(0);
     /** @param {Series} line */
-    const value = ({ measure }) => (shown ? compact(shown[measure]) : NONE);
+    const value = ({ measure }) => {
+      const known = shown?.[measure] ?? null;
+      return known === null ? NONE : compact(known);
+    };
 
     const shapes = [svg('path', { class: 'grid', d: `M0 0H${WIDTH}M0 ${HEIGHT / 2}H${WIDTH}M0 ${HEIGHT}H${WIDTH}` })];
-    for (const { measure, tone } of shown ? series : []) {
-      const d = `M${samples.map((sample) => `${x(sample)} ${HEIGHT * (1 - sample[measure] / top)}`).join('L')}`;
-      shapes.push(svg('path', { class: `area ${tone}`, d: `${d}V${HEIGHT}H${x(samples[0])}Z` }));
-      shapes.push(svg('path', { class: `line ${tone}`, d }));
+    for (const { measure, tone } of series) {
+      for (const stretch of stretches(samples, measure)) {
+        const d = `M${stretch.map((sample) => `${x(sample)} ${HEIGHT * (1 - (sample[measure] ?? 0) / top)}`).join('L')}`;
+        shapes.push(svg('path', { class: `area ${tone}`, d: `${d}V${HEIGHT}H${x(stretch[0])}Z` }));
+        shapes.push(svg('path', { class: `line ${tone}`, d }));
+      }
     }
     if (shown && pointer !== null) shapes.push(svg('path', { class: 'cursor', d: `M${x(shown)} 0V${HEIGHT}` }));
     fill(plot, ...shapes);

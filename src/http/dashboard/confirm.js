@@ -1,6 +1,7 @@
 // This dialog counts what an action applies to, asks, and then carries the action out in steps.
 
-import { el, fill, message, newestOnly } from './dom.js';
+import { advice } from './api.js';
+import { el, fill, newestOnly } from './dom.js';
 
 /**
  * Each `progress` callback hears of a step, and says whether to go on.
@@ -65,7 +66,7 @@ export function confirmAction(action, changed) {
       go.disabled = matched === 0;
     }, (error) => {
       fill(state);
-      fill(problem, message(error));
+      fill(problem, advice(error));
     });
   }
 
@@ -87,7 +88,7 @@ export function confirmAction(action, changed) {
       fill(state, stopped ? `Stopped. ${report}.` : `${report}.`);
       go.remove();
     } catch (error) {
-      fill(problem, `${message(error)} It is safe to try again.`);
+      fill(problem, advice(error));
       // Some steps may have been done, so the count on the button no longer holds.
       fill(go, 'Try again');
       go.disabled = false;

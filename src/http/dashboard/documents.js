@@ -2,10 +2,9 @@
 
 import * as api from './api.js';
 import { listCard, statePill } from './browse.js';
-import { card, clip, count, el, empty, facts, fill, message, newestOnly, notice, pill, route } from './dom.js';
-import { jobTimes } from './job-panel.js';
+import { card, clip, count, el, empty, facts, fill, message, moment, newestOnly, notice, route } from './dom.js';
+import { latestJobs, ownerLink } from './latest-jobs.js';
 import { operationButton } from './page-operations.js';
-import { DEFAULT_QUEUE, hasNamedQueues, queuesInUse } from './queues.js';
 
 /** Laying out megabytes of text would freeze the page. */
 const SHOWN_CHARACTERS = 20_000;
@@ -21,14 +20,17 @@ const metaPart = (meta) => el('section', { class: 'part', 'aria-label': 'Meta' }
 
 /**
  * @param {api.Doc} doc
+ * @param {string | null} owner
  * @param {() => void} changed
  */
-function documentCard(doc, changed) {
+function documentCard(doc, owner, changed) {
   // Times are opaque: their unit is the producer's choice, so they are never shown as dates.
   const time = (/** @type {api.U64} */ value) => el('code', {}, String(value));
   const pages = { urls: [doc.Url] };
   return card('Document',
     el('div', { class: 'spread' }, el('code', { class: 'wrap url' }, doc.Url), statePill(doc)),
+    el('p', { class: 'muted' }, 'Read at ', moment(Date.now()),
+      ...(owner ? [' from its owner, ', ownerLink(owner, doc.Url)] : [])),
     facts({
       PubDate: time(doc.PubDate), FirstFetchTime: time(doc.FirstFetchTime), FetchTime: time(doc.FetchTime),
       Generation: doc.Generation !== undefined && time(doc.Generation),
@@ -44,7 +46,7 @@ function documentCard(doc, changed) {
 
 /**
  * A lookup of a deleted page answers 410, and a listing has what is left of it.
- * @type {(url: string) => Promise<api.Doc>}
+ * @type {(url: string) => Promise<{ doc: api.Doc, owner: string | null }>}
  */
 async function stateOf(url) {
   try {
@@ -53,40 +55,13 @@ async function stateOf(url) {
     if (!api.hasStatus(error, 410)) throw error;
     const { documents: [found] } = await api.documents({ prefix: url, deleted: 'true', limit: '1' });
     if (found?.Url !== url || !found.Deleted) throw error;
-    return { ...found, Text: '' };
+    return { doc: { ...found, Text: '' }, owner: null };
   }
-}
-
-/** @type {(url: string, queue: string, title: string) => Promise<HTMLElement>} */
-async function jobCard(url, queue, title) {
-  try {
-    const job = await api.latestJob(url, queue);
-    return card(title,
-      el('div', { class: 'spread' },
-        pill(job.status), el('a', { href: route('jobs', { queue, job: job.id }), 'data-focus': job.id }, 'Open job')),
-      facts({ Attempts: count(job.attempts), ...jobTimes(job) }),
-      job.error !== null && el('pre', { class: 'error', tabindex: '0' }, job.error));
-  } catch (error) {
-    const none = api.hasStatus(error, 404) || api.hasStatus(error, 501);
-    return card(title, none ? empty('No job', message(error)) : notice(error));
-  }
-}
-
-/** @param {string} url */
-async function jobCards(url) {
-  const queues = (await api.stats()).queues ?? {};
-  if (!hasNamedQueues(queues)) return jobCard(url, DEFAULT_QUEUE, 'Latest job');
-  const cards = await Promise.all(queuesInUse(queues).map((queue) => jobCard(url, queue, `Latest job in ${queue}`)));
-  return el('div', { class: 'stack' }, ...cards);
 }
 
 /** @param {unknown} error */
 function explain(error) {
   if (api.hasStatus(error, 404)) return empty('No document has this Url', 'Urls compare byte for byte: check letter case and a trailing slash.');
-  if (api.hasStatus(error, 307)) {
-    return empty('Another instance owns this Url',
-      'A browser may not follow the redirect to it. Open that instance’s dashboard, or use ', el('code', {}, 'docfold doc get'), '.');
-  }
   return api.hasStatus(error, 503) ? empty('Not available yet', message(error)) : notice(error);
 }
 
@@ -106,18 +81,34 @@ export function documentsView() {
   let url = '';
   let query = { prefix: '', deleted: 'false', cursor: '' };
   let stale = false;
+  /** @type {api.Stats | null} */
+  let stats = null;
+  /** @type {ReturnType<typeof latestJobs> | null} */
+  let jobs = null;
 
   async function cards() {
-    if (!url) return [await listCard(query, load)];
-    return Promise.all([stateOf(url).then((doc) => documentCard(doc, load)), jobCards(url)]);
+    if (!url) return { main: await listCard(query, load), latest: null };
+    const { doc, owner } = await stateOf(url);
+    return { main: documentCard(doc, owner, load), latest: latestJobs(doc.Url, owner) };
   }
 
-  function load() {
+  function fetchCards() {
     stale = false;
-    return newest(cards(), (found) => outcome.replaceChildren(...found), (error) => {
+    return newest(cards(), ({ main, latest }) => {
+      jobs = latest;
+      outcome.replaceChildren(main, ...(jobs ? [jobs.element] : []));
+      if (stats) jobs?.refresh(stats);
+    }, (error) => {
       stale = [0, 401, 503].some((status) => api.hasStatus(error, status));
       fill(outcome, el('div', { class: 'card' }, explain(error)));
     });
+  }
+
+  /** Clears the last answer at once, so that it cannot pass for the answer to a slow lookup. */
+  function load() {
+    jobs = null;
+    fill(outcome, el('div', { class: 'card' }, empty('Loading…')));
+    return fetchCards();
   }
 
   /** @param {Event} event */
@@ -150,8 +141,10 @@ export function documentsView() {
       load();
     },
     // A document may be megabytes, so it is fetched again only after a failure that will pass.
-    async refresh() {
-      if (stale) await load();
+    async refresh(latest) {
+      stats = latest;
+      if (stale) await fetchCards();
+      else await jobs?.refresh(stats);
     },
   };
 }

@@ -87,6 +87,9 @@ export const card = (title, ...children) =>
 /** @type {(title: string, ...hint: Child[]) => HTMLElement} */
 export const empty = (title, ...hint) => el('div', { class: 'empty' }, el('strong', {}, title), el('p', {}, ...hint));
 
+/** @type {(title: string, ...children: Child[]) => HTMLElement} */
+export const part = (title, ...children) => el('section', { class: 'part', 'aria-label': title }, el('h3', {}, title), ...children);
+
 /** @param {string} status */
 export const pill = (status) => el('span', { class: `pill ${status}` }, status);
 
@@ -107,6 +110,9 @@ export const clip = (text, length) =>
 
 /** @param {number | null} value */
 export const count = (value) => value?.toLocaleString('en') ?? NONE;
+
+/** @type {(value: number, noun: string) => string} */
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
 
 /** @type {(value: number) => string} */
 export const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format;

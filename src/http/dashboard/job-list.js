@@ -3,9 +3,12 @@
 import * as api from './api.js';
 import { NONE, clip, count, el, empty, fill, message, moment, newestOnly, notice, pill, row, table } from './dom.js';
 import { runTime } from './job-panel.js';
-import { DEFAULT_QUEUE } from './queues.js';
+import { DEFAULT_QUEUE, isFinished } from './queues.js';
 
-/** @typedef {import('./jobs.js').Link} Link */
+/**
+ * @typedef {import('./jobs.js').Link} Link
+ * @typedef {{ jobs: api.Job[], next: string | null }} Page
+ */
 
 const PAGE_SIZE = 25;
 const LABELS_IN_A_ROW = 3;
@@ -55,35 +58,104 @@ function nothingListed(query) {
 }
 
 /**
+ * Returns the current state of each job in `shown`, which is read singly if the job has left the page.
+ * @type {(shown: api.Job[], page: Page) => Promise<api.Job[]>}
+ */
+const refreshed = (shown, page) => Promise.all(shown.map((job) => {
+  const listed = page.jobs.find(({ id }) => id === job.id);
+  if (listed) return listed;
+  return isFinished(job) ? job : api.job(job.id).catch(() => job);
+}));
+
+/**
+ * While a mouse is over the rows, they keep their places and only their contents change.
  * @param {Link} link
  * @param {(configured: boolean) => void} answered hears whether the server runs jobs at all
  */
 export function jobList(link, answered) {
-  const rows = el('tbody');
+  const rows = el('tbody', { pointermove: notePointer, pointerleave: release });
   const frame = el('div', { class: 'jobs', hidden: true },
     table(['Job', 'Status', 'Key and labels', 'Priority', 'Attempts', 'Created', 'Run time'], rows));
   const footer = el('div');
   const newest = newestOnly();
+  let params = new URLSearchParams();
+  let query = new URLSearchParams();
+  let isMouse = false;
+  /** @type {Page | null} This is null until the current query has an answer. */
+  let latest = null;
+  /** @type {Page | null} This differs from `latest` only while the rows are held in place. */
+  let shown = null;
 
-  /** @param {URLSearchParams} params */
-  function load(params) {
-    const query = new URLSearchParams([...params].filter(([name]) => ['queue', 'status', 'where'].includes(name)));
-    const cursors = params.getAll('cursor');
-    const cursor = cursors.at(-1);
+  const isHeld = () => isMouse && rows.matches(':hover');
+
+  /** @param {Event} event */
+  function notePointer(event) {
+    // A touch leaves `:hover` on until the next touch, which would hold the rows for good.
+    isMouse = event instanceof PointerEvent && event.pointerType === 'mouse';
+  }
+
+  /** @returns {void} */
+  function release() {
+    isMouse = false;
+    shown = latest;
+    draw();
+  }
+
+  function draw() {
+    if (!shown || !latest) return;
+    const behind = shown.jobs.map(({ id }) => id).join() !== latest.jobs.map(({ id }) => id).join();
+    frame.hidden = shown.jobs.length === 0;
+    frame.ariaBusy = 'false';
+    fill(rows, ...shown.jobs.map((job) => jobRow(job, link, job.id === params.get('job'))));
+    fill(footer, frame.hidden && nothingListed(query), pager(params.getAll('cursor'), shown.next, link),
+      behind && el('p', { class: 'muted' }, 'The list has changed. It catches up when the pointer leaves it.'));
+  }
+
+  async function fetchPage() {
+    const page = await api.jobs(query);
+    const held = shown && isHeld() ? { jobs: await refreshed(shown.jobs, page), next: shown.next } : null;
+    return { page, held };
+  }
+
+  /** @param {URLSearchParams} wanted */
+  function load(wanted) {
+    const previous = String(query);
+    params = wanted;
+    query = new URLSearchParams([...params].filter(([name]) => ['queue', 'status', 'where'].includes(name)));
+    const cursor = params.getAll('cursor').at(-1);
     if (cursor) query.set('cursor', cursor);
     query.set('limit', String(PAGE_SIZE));
-    return newest(api.jobs(query), ({ jobs, next }) => {
+    if (String(query) !== previous) {
+      shown = latest = null;
+      frame.ariaBusy = 'true';
+    }
+    return newest(fetchPage(), ({ page, held }) => {
       answered(true);
-      frame.hidden = jobs.length === 0;
-      fill(rows, ...jobs.map((job) => jobRow(job, link, job.id === params.get('job'))));
-      fill(footer, frame.hidden && nothingListed(query), pager(cursors, next, link));
+      latest = page;
+      shown = held && isHeld() ? held : page;
+      draw();
     }, (error) => {
       const unconfigured = api.hasStatus(error, 501);
       answered(!unconfigured);
+      shown = latest = null;
       frame.hidden = true;
       fill(footer, unconfigured ? empty('This server runs no jobs', message(error)) : notice(error));
     });
   }
 
-  return { parts: [frame, footer], load, selectedLink: () => rows.querySelector('[aria-current]') };
+  /**
+   * Brings one job's row up to date without reloading the list.
+   * @param {api.Job} job
+   */
+  function update(job) {
+    for (const page of [shown, latest]) {
+      if (page) page.jobs = page.jobs.map((each) => (each.id === job.id ? job : each));
+    }
+    draw();
+  }
+
+  /** @param {string} end */
+  const idEndingIn = (end) => shown?.jobs.find(({ id }) => id.endsWith(end))?.id;
+
+  return { parts: [frame, footer], load, update, idEndingIn, selectedLink: () => rows.querySelector('[aria-current]') };
 }

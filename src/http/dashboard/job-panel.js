@@ -1,14 +1,13 @@
-// This panel shows one job's facts, payload and result, and cancels or retries it.
+// This panel shows one job's facts, payload and result, with its actions.
 
 import * as api from './api.js';
-import { count, duration, el, empty, facts, fill, message, moment, newestOnly, notice, pill, size } from './dom.js';
+import { count, duration, el, empty, facts, fill, moment, newestOnly, notice, part, pill } from './dom.js';
+import { jobActions } from './job-actions.js';
+import { jobContents } from './job-contents.js';
 
 /** @typedef {import('./jobs.js').Link} Link */
 
-const HEX_BYTES = 256;
-
-/** @param {api.Job} job */
-const isFinished = ({ status }) => status !== 'queued' && status !== 'running';
+const ELSEWHERE = 'It may have expired or been deleted. Instances that share no database each have their own jobs.';
 
 /** @param {api.Job} job */
 export const runTime = ({ started_at: start, finished_at: end }) =>
@@ -22,23 +21,6 @@ export const jobTimes = (job) => ({
   Finished: job.finished_at !== null && moment(job.finished_at),
   'Run time': runTime(job),
 });
-
-/** @param {api.Preview} preview */
-function bytesBlock({ bytes, truncated }) {
-  if (bytes.length === 0) return [el('p', { class: 'muted' }, 'Empty')];
-  try {
-    // Streaming forgives a character that the cut has split.
-    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: truncated });
-    return [el('pre', { tabindex: '0' }, text), truncated && el('p', { class: 'muted' }, `The first ${size(bytes.length)}`)];
-  } catch {
-    const hex = Array.from(bytes.subarray(0, HEX_BYTES), (byte) => byte.toString(16).padStart(2, '0'));
-    const extent = `${bytes.length > HEX_BYTES ? 'the first ' : ''}${size(hex.length)}`;
-    return [el('pre', { tabindex: '0' }, hex.join(' ')), el('p', { class: 'muted' }, `Binary, ${extent}`)];
-  }
-}
-
-/** @type {(title: string, ...children: import('./dom.js').Child[]) => HTMLElement} */
-const part = (title, ...children) => el('section', { class: 'part', 'aria-label': title }, el('h3', {}, title), ...children);
 
 /**
  * @param {api.Job} job
@@ -76,72 +58,54 @@ function jobFacts(job, link) {
  * The panel of one job. A different job gets a new panel, so late answers land in a detached one.
  * @param {string} id
  * @param {Link} link
+ * @param {(job: api.Job) => void} seen hears of each state of the job that the panel shows
  * @param {() => void} changed
  */
-export function jobPanel(id, link, changed) {
+export function jobPanel(id, link, seen, changed) {
   const status = el('span');
   const body = el('div', { class: 'stack' });
-  const refusal = el('p', { class: 'notice', role: 'alert' });
-  const previews = { payload: el('div'), result: el('div') };
-  const action = el('button', { type: 'button', hidden: true, click: act });
+  const payload = jobContents(id, 'payload', 'Payload');
+  const result = jobContents(id, 'result', 'Result');
+  const purged = empty('No contents', 'The page of this job has been purged.');
+  const contents = el('div', { class: 'stack' });
   const close = () => location.assign(link({ job: [] }));
   const newest = newestOnly();
-  const requested = new Set();
-  let finished = false;
-  let acting = false;
-
-  /** @param {Event} event */
-  async function act(event) {
-    // The second half of a double click would retry the job that the first half cancelled.
-    if (acting || (event instanceof MouseEvent && event.detail > 1)) return;
-    acting = true;
-    fill(refusal);
-    try {
-      if (finished) location.assign(link({ job: [(await api.retry(id)).id] }));
-      else await api.cancel(id);
-      await load();
-      changed();
-    } catch (error) {
-      fill(refusal, message(error));
-    }
-    acting = false;
-  }
-
-  /** @type {(name: 'payload' | 'result', title: string) => Promise<void>} */
-  async function loadPreview(name, title) {
-    if (requested.has(name)) return;
-    requested.add(name);
-    try {
-      fill(previews[name], part(title, ...bytesBlock(await api.preview(id, name))));
-    } catch (error) {
-      if (api.hasStatus(error, 0) || api.hasStatus(error, 401)) requested.delete(name);
-      fill(previews[name], part(title, notice(error)));
-    }
-  }
-
-  const load = () => newest(api.job(id), (job) => {
-    finished = isFinished(job);
-    action.hidden = job.purged;
-    action.className = finished ? 'primary' : 'danger';
-    fill(action, finished ? 'Retry' : 'Cancel job');
-    fill(status, pill(job.status));
-    fill(body, ...jobFacts(job, link));
-    if (job.purged) {
-      fill(previews.payload, empty('No contents', 'The page of this job has been purged.'));
-      fill(previews.result);
-      return;
-    }
-    loadPreview('payload', 'Payload');
-    if (job.status === 'succeeded') loadPreview('result', 'Result');
-  }, (error) => {
-    action.hidden = true;
-    fill(body, api.hasStatus(error, 404) ? empty('No such job', message(error)) : notice(error));
+  const actions = jobActions(async (next) => {
+    if (next === id) await load();
+    else if (element.isConnected) location.assign(link({ job: [next] }));
+    changed();
   });
 
+  /** @param {api.Job} job */
+  function showJob(job) {
+    actions.show(job);
+    fill(status, pill(job.status));
+    fill(body, ...jobFacts(job, link));
+    seen(job);
+    if (job.purged) {
+      fill(contents, purged);
+      return;
+    }
+    const parts = job.status === 'succeeded' ? [payload, result] : [payload];
+    fill(contents, ...parts.map((each) => each.element));
+    for (const each of parts) each.load();
+  }
+
+  /** @param {unknown} error */
+  function showFailure(error) {
+    actions.show(null);
+    fill(status);
+    fill(contents);
+    fill(body, api.hasStatus(error, 404) ? empty('No such job', ELSEWHERE) : notice(error));
+  }
+
+  /** @returns {Promise<void>} */
+  const load = () => newest(api.job(id), showJob, showFailure);
+
   const element = el('aside', { class: 'card stack panel', 'aria-label': 'Job details', tabindex: '-1' },
-    el('div', { class: 'bar' }, el('h2', {}, 'Job'), status, el('span', { class: 'grow' }), action,
+    el('div', { class: 'bar' }, el('h2', {}, 'Job'), status, el('span', { class: 'grow' }),
       el('button', { type: 'button', 'aria-label': 'Close details', click: close }, '×')),
-    refusal, body, previews.payload, previews.result);
+    ...actions.parts, body, contents);
   element.addEventListener('keydown', (event) => event.key === 'Escape' && close());
   return { id, element, load };
 }

@@ -2,9 +2,11 @@
 
 import * as api from './api.js';
 import { bulkButtons } from './bulk.js';
-import { compact, count, el, fill, message, route } from './dom.js';
+import { el, fill, message, moment, route } from './dom.js';
+import { parseCriteria, pastedId } from './filter.js';
 import { jobList } from './job-list.js';
 import { jobPanel } from './job-panel.js';
+import { jobTabs } from './job-tabs.js';
 import { pauseControls } from './pause.js';
 import { DEFAULT_QUEUE, STATUSES, firstQueue, hasNamedQueues, queueOptions } from './queues.js';
 import { askForJob } from './submit.js';
@@ -37,26 +39,29 @@ export function jobsView(changed) {
     return route('jobs', next);
   }
 
-  const tabs = el('nav', { class: 'tabs', 'aria-label': 'Job status' });
+  const tabs = jobTabs(link);
   const criteria = el('div', { class: 'chips' });
   const refusal = el('p', { class: 'notice', role: 'alert' });
   const list = jobList(link, (configured) => {
-    form.hidden = tabs.hidden = !configured;
+    form.hidden = tabs.element.hidden = !configured;
   });
   const chooser = el('select', { id: 'queue', change: openChosenQueue });
   const choice = el('div', { class: 'bar', hidden: true }, el('label', { for: 'queue', class: 'muted' }, 'Queue'), chooser);
   const outage = el('p', { class: 'notice' });
   const bulk = el('div', { class: 'bar actions', role: 'group', 'aria-label': 'Bulk actions' });
   const submit = el('button', { type: 'button', hidden: true, click: () => askForJob(queue(), showSubmitted) }, 'Submit job');
-  const live = el('input', { type: 'checkbox', checked: true });
+  const live = el('input', { type: 'checkbox', checked: true, change: loadList });
+  const snapshot = el('p', { class: 'muted' });
   const pause = pauseControls(changed, (complaint) => fill(refusal, complaint));
   const filter = el('input', {
     type: 'text', class: 'grow', 'aria-label': 'Filter', autocomplete: 'off', spellcheck: 'false',
-    placeholder: 'KEY OP VALUE, such as label.site = news',
+    placeholder: 'A job id, or label.site = news and priority > 0',
     title: 'Keys: status, priority, attempts, created_at, finished_at, key, error.contains, label.NAME. Operators: = != < <= > >=',
   });
-  const form = el('form', { class: 'bar', role: 'search', submit: addCriterion }, filter, el('button', {}, 'Add filter'));
+  const form = el('form', { class: 'bar', role: 'search', submit: search }, filter, el('button', {}, 'Add filter'));
   const side = el('div', { class: 'side' });
+  const listCard = el('section', { class: 'card stack grow', 'aria-label': 'Job list' },
+    tabs.element, form, criteria, refusal, bulk, snapshot, ...list.parts);
   let bulkScope = '';
 
   /** @returns {void} */
@@ -70,8 +75,14 @@ export function jobsView(changed) {
     changed();
   }
 
+  /** @returns {Promise<unknown>} */
+  function loadList() {
+    fill(snapshot, ...(live.checked ? [] : ['Live is off. This is the list as of ', moment(Date.now()), '.']));
+    return Promise.all([list.load(params), tabs.countMatches(params)]);
+  }
+
   function reload() {
-    list.load(params);
+    loadList();
     changed();
   }
 
@@ -84,25 +95,38 @@ export function jobsView(changed) {
     // The panel reports a job that cannot be read.
     const job = id ? await api.job(id).catch(() => null) : null;
     if (job) name = job.queue;
-    if (asked === params && tabs.isConnected) location.replace(link({ queue: [name] }));
+    if (asked === params && tabs.element.isConnected) location.replace(link({ queue: [name] }));
+  }
+
+  /** @param {string} given a job's whole id, or the end of it that the list shows */
+  async function openJob(given) {
+    const job = await api.job(list.idEndingIn(given) ?? given).catch((error) => {
+      throw api.hasStatus(error, 404) ? new Error(`No job has the id ${given} here. Give the whole id, on the instance that has the job.`) : error;
+    });
+    location.assign(link(job.queue === queue() ? { job: [job.id] } : { job: [job.id], queue: [job.queue], cursor: [] }));
+  }
+
+  /** @param {string[]} added */
+  async function addCriteria(added) {
+    if (added.some((where) => QUEUE_CRITERION.test(where))) throw new Error('A filter cannot name a queue. Choose the queue above the list.');
+    // The server knows the keys and the operators, so it is asked before the address changes.
+    await api.jobs(new URLSearchParams([...added.map((where) => ['where', where]), ['limit', '1']]));
+    location.assign(link({ where: [...new Set([...params.getAll('where'), ...added])], cursor: [] }));
   }
 
   /** @param {Event} event */
-  async function addCriterion(event) {
+  async function search(event) {
     event.preventDefault();
-    const where = filter.value.trim();
-    if (!where) return;
-    if (QUEUE_CRITERION.test(where)) {
-      fill(refusal, 'A filter cannot name a queue. Choose the queue above the list.');
-      return;
-    }
+    const text = filter.value.trim();
+    if (!text) return;
     try {
-      // The server owns the grammar. A criterion that it refuses stays in the box to be corrected.
-      await api.jobs(new URLSearchParams({ where, limit: '1' }));
+      const id = pastedId(text);
+      if (id) await openJob(id);
+      else await addCriteria(parseCriteria(text));
       filter.value = '';
       fill(refusal);
-      location.assign(link({ where: [...new Set([...params.getAll('where'), where])], cursor: [] }));
     } catch (error) {
+      // The text stays in the box to be corrected.
       fill(refusal, message(error));
     }
   }
@@ -119,13 +143,7 @@ export function jobsView(changed) {
     pause.show(queue(), known, named);
     fill(outage, known?.unavailable ? `The processor is unavailable: ${known.unavailable}` : null);
     drawBulk(known !== null);
-    fill(tabs, ...[null, ...STATUSES].map((status) => {
-      const current = params.get('status') === status;
-      const href = link({ status: status ? [status] : [], cursor: [] });
-      const total = known && (status ? [status] : STATUSES).reduce((sum, each) => sum + known[each], 0);
-      return el('a', { href, 'data-focus': status ?? 'all', 'aria-current': current && 'true' }, status ?? 'all',
-        total !== null && el('span', { class: `chip ${status ?? ''}`, title: count(total) }, compact(total)));
-    }));
+    tabs.show(params, known);
     const all = params.getAll('where');
     fill(criteria, ...all.map((where) => {
       const href = link({ where: all.filter((other) => other !== where), cursor: [] });
@@ -148,7 +166,7 @@ export function jobsView(changed) {
   function select(id) {
     if (id === (panel?.id ?? null)) return;
     const opener = list.selectedLink();
-    panel = id ? jobPanel(id, link, changed) : null;
+    panel = id ? jobPanel(id, link, list.update, reload) : null;
     side.replaceChildren(...(panel ? [panel.element] : []));
     if (panel) panel.element.focus();
     else if (opener instanceof HTMLElement) opener.focus();
@@ -160,15 +178,15 @@ export function jobsView(changed) {
       el('div', { class: 'bar actions' }, el('h1', {}, 'Jobs'), choice, el('span', { class: 'spacer' }),
         el('label', { class: 'bar muted', title: 'Reload the list every second' }, live, 'Live'), submit, pause.element),
       outage,
-      el('div', { class: 'split' },
-        el('section', { class: 'card stack grow', 'aria-label': 'Job list' }, tabs, form, criteria, refusal, bulk, ...list.parts),
-        side)),
+      el('div', { class: 'split' }, listCard, side)),
     open(latest) {
+      const turnedPage = latest.getAll('cursor').join() !== params.getAll('cursor').join();
+      if (turnedPage && listCard.getBoundingClientRect().top < 0) listCard.scrollIntoView();
       params = new URLSearchParams([...latest].filter(([name, value]) => name !== 'where' || !QUEUE_CRITERION.test(value)));
       fill(refusal);
       drawControls();
       select(params.get('job'));
-      if (isSettled()) list.load(params);
+      if (isSettled()) loadList();
       else settleQueue();
       panel?.load();
     },
@@ -177,7 +195,7 @@ export function jobsView(changed) {
       queues = stats.queues ?? {};
       drawControls();
       if (!isSettled()) await settleQueue();
-      else if (!wasSettled || (live.checked && stats.queues)) await Promise.all([list.load(params), panel?.load()]);
+      else if (!wasSettled || (live.checked && stats.queues)) await Promise.all([loadList(), panel?.load()]);
       else await panel?.load();
     },
   };

@@ -2,11 +2,12 @@
 
 import * as api from './api.js';
 import { chart, meter } from './charts.js';
-import { NONE, card, clip, count, duration, el, empty, facts, fill, moment, notice, pill, route, row, size, table } from './dom.js';
+import { NONE, card, clip, count, duration, el, empty, facts, fill, moment, notice, pill, plural, route, row, size, table } from './dom.js';
 import { queueCards } from './queue-cards.js';
 import { hasNamedQueues, total } from './queues.js';
 
 const LOW_DISK_SHARE = 0.9;
+const SCOPE = 'These figures are this instance’s alone. Only the counts of jobs cover all instances, if they share a PostgreSQL database.';
 
 /** @type {(name: string, value: number, hint: string, tone: string, href?: string) => HTMLElement} */
 const tile = (name, value, hint, tone, href) =>
@@ -16,11 +17,23 @@ const tile = (name, value, hint, tone, href) =>
     el('span', { class: 'muted' }, hint));
 
 /** @param {api.DocumentStats} stats */
-const documentTiles = (stats) => [
-  tile('Emitted', stats.emitted, `${count(stats.live_actors)} Urls in memory`, 'succeeded'),
-  tile('Unchanged', stats.unchanged, `${count(stats.conflicts)} conflicts`, 'cancelled'),
-  tile('Rejected', stats.rejected, stats.blocked ? `and ${count(stats.blocked)} of purged pages` : 'since the start', 'failed'),
-];
+function documentTiles(stats) {
+  const erased = stats.erased > 0 ? `; ${count(stats.erased)} emptied a text` : '';
+  return [
+    tile('Emitted', stats.emitted, `${plural(stats.live_actors, 'Url')} in memory${erased}`, 'succeeded'),
+    tile('Unchanged', stats.unchanged, 'repeated or outdated', 'cancelled'),
+    tile('Conflicts', stats.conflicts, 'repeats that differ', 'queued'),
+    tile('Rejected', stats.rejected, 'since the start', 'failed'),
+    stats.skipped > 0 && tile('Skipped', stats.skipped, 'for lack of a Text', 'cancelled'),
+    stats.blocked > 0 && tile('Blocked', stats.blocked, 'updates of purged pages', 'cancelled'),
+  ];
+}
+
+/** @param {api.Reject} reject */
+const rejectRow = ({ time, source, url, reason }) => row(
+  moment(time),
+  el('code', { class: 'wrap' }, clip(source, 200)),
+  el('div', { class: 'wrap' }, el('p', {}, clip(reason, 1000)), url !== null && el('code', { class: 'muted' }, clip(url, 200))));
 
 /** @param {api.Queues} queues */
 function jobTiles(queues) {
@@ -36,7 +49,7 @@ function jobTiles(queues) {
   }
   return [
     statusTile('queued', `${count(total(queues, 'running'))} running`),
-    statusTile('succeeded', `${count(total(queues, 'processed'))} runs since the start`),
+    statusTile('succeeded', `${plural(total(queues, 'processed'), 'run')} here`),
     statusTile('failed', `${count(total(queues, 'cancelled'))} cancelled`),
   ];
 }
@@ -66,8 +79,8 @@ function disk({ used_bytes: used, free_bytes: free }) {
 /** @param {api.KafkaStats} stats */
 function kafkaSummary(stats) {
   return el('div', { class: 'spread' }, pill(stats.phase), el('span', { class: 'muted' },
-    stats.phase === 'restoring' && `${count(stats.restore_remaining)} records left to restore · `,
-    `${count(stats.forwarded)} forwarded · ${count(stats.nulls)} null records`));
+    stats.phase === 'restoring' && `${plural(stats.restore_remaining, 'record')} left to restore · `,
+    `${count(stats.forwarded)} forwarded · ${plural(stats.nulls, 'null record')}`));
 }
 
 /**
@@ -110,10 +123,13 @@ export function overviewView(timeline) {
   const resources = el('div', { class: 'stack' });
   const kafka = el('div', { class: 'thirds' }, lag.element, card('Kafka partitions', phase, ...partitions.parts));
 
+  function drawCharts() {
+    for (const each of [updates, processed, queued, lag]) each.update(timeline.samples);
+  }
+
   async function loadRejects() {
     try {
-      const rows = (await api.rejects()).rejects.map(({ time, source, reason }) =>
-        row(moment(time), el('code', {}, clip(source, 200)), el('span', { class: 'wrap' }, clip(reason, 1000))));
+      const rows = (await api.rejects()).rejects.map(rejectRow);
       rejects.update(rows, empty('Nothing was rejected', 'A record that cannot be folded appears here with the reason.'));
     } catch (error) {
       rejects.update([], notice(error));
@@ -122,15 +138,17 @@ export function overviewView(timeline) {
 
   const element = el('div', { class: 'stack', hidden: true },
     el('h1', { class: 'unseen' }, 'Overview'),
+    el('p', { class: 'muted' }, SCOPE),
     tiles,
     queueList,
     el('div', { class: 'charts' }, updates.element, processed.element, queued.element),
     kafka,
-    el('div', { class: 'thirds' }, resources, card('Recent rejects', ...rejects.parts)));
+    el('div', { class: 'thirds rejects' }, resources, card('Recent rejects', ...rejects.parts)));
 
   return {
     title: 'Overview',
     element,
+    missed: drawCharts,
     async refresh(stats) {
       element.hidden = false;
       const queues = stats.queues ?? {};
@@ -141,7 +159,7 @@ export function overviewView(timeline) {
       updates.element.hidden = !stats.documents;
       processed.element.hidden = queued.element.hidden = !stats.queues;
       kafka.hidden = !stats.kafka;
-      for (const each of [updates, processed, queued, lag]) each.update(timeline.samples);
+      drawCharts();
       fill(resources, !named && workers(stats.jobs), stats.disk && disk(stats.disk));
       if (stats.kafka) {
         fill(phase, kafkaSummary(stats.kafka));

@@ -2,7 +2,7 @@
 
 import * as api from './api.js';
 import { confirmAction } from './confirm.js';
-import { clip, count, el, fill } from './dom.js';
+import { clip, el, fill, plural } from './dom.js';
 import { firstQueue, hasNamedQueues, queueOptions } from './queues.js';
 
 const WORDS = {
@@ -12,7 +12,7 @@ const WORDS = {
 };
 
 /** @param {number} pages */
-const pageCount = (pages) => `${count(pages)} ${pages === 1 ? 'page' : 'pages'}`;
+const pageCount = (pages) => plural(pages, 'page');
 
 /** @param {api.Pages} pages */
 function scope(pages) {

@@ -1,7 +1,7 @@
 // These controls pause and resume a queue. They are separate, so that a double click cannot undo itself.
 
 import * as api from './api.js';
-import { el, fill, message } from './dom.js';
+import { el, fill } from './dom.js';
 
 /**
  * @param {() => void} changed asks for fresh statistics
@@ -39,7 +39,7 @@ export function pauseControls(changed, complain) {
       if (shown.queue === queue) shown.paused = answer.paused;
       changed();
     } catch (error) {
-      complain(message(error));
+      complain(api.advice(error));
     }
     pending.delete(queue);
     draw();

@@ -11,6 +11,9 @@ export const DEFAULT_QUEUE = 'default';
 /** @type {Status[]} */
 export const STATUSES = ['queued', 'running', 'succeeded', 'failed', 'cancelled'];
 
+/** @param {{ status: Status }} job */
+export const isFinished = ({ status }) => status !== 'queued' && status !== 'running';
+
 /** @param {Queues} queues */
 export const hasNamedQueues = (queues) => Object.keys(queues).some((name) => name !== DEFAULT_QUEUE);
 

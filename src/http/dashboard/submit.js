@@ -1,7 +1,10 @@
 // This dialog submits one job with a text payload to a queue.
 
 import * as api from './api.js';
-import { el, fill, message } from './dom.js';
+import { el, fill } from './dom.js';
+
+/** Browsers offer `crypto.randomUUID` only over HTTPS and on loopback. */
+const randomKey = () => `dashboard-${crypto.getRandomValues(new BigUint64Array(2)).join('-')}`;
 
 /**
  * @param {string} queue
@@ -12,19 +15,22 @@ export function askForJob(queue, submitted) {
   const problem = el('p', { class: 'notice', role: 'alert' });
   const go = el('button', { class: 'primary' }, 'Submit');
   const dialog = el('dialog', { class: 'card', 'aria-label': 'Submit a job' });
+  // Sending the same payload again keeps its key, so a lost answer cannot lead to a second job.
+  let sent = { payload: '', key: randomKey() };
 
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();
     go.disabled = true;
     fill(problem);
+    if (payload.value !== sent.payload) sent = { payload: payload.value, key: randomKey() };
     try {
-      const { id } = await api.submit(queue, payload.value);
+      const { id } = await api.submit(queue, sent.payload, sent.key);
       if (!dialog.open) return;
       dialog.close();
       submitted(id);
     } catch (error) {
-      fill(problem, message(error));
+      fill(problem, api.advice(error));
       go.disabled = false;
     }
   }

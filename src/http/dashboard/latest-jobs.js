@@ -1,0 +1,57 @@
+// These cards show a document's latest job in each queue.
+
+import * as api from './api.js';
+import { card, count, el, empty, facts, fill, message, newestOnly, notice, pill, route } from './dom.js';
+import { jobTimes } from './job-panel.js';
+import { DEFAULT_QUEUE, hasNamedQueues, queuesInUse } from './queues.js';
+
+/**
+ * Links to a document in the dashboard of the instance that owns it.
+ * @type {(owner: string, url: string) => HTMLElement}
+ */
+export function ownerLink(owner, url) {
+  const href = /^https?:\/\//i.test(owner) && `${owner.replace(/\/$/, '')}/${route('documents', { url })}`;
+  return el('a', { href, class: 'wrap', 'data-focus': 'owner' }, owner);
+}
+
+/** @type {(job: api.Job) => import('./dom.js').Child[]} */
+const jobSummary = (job) => [
+  el('div', { class: 'spread' },
+    pill(job.status), el('a', { href: route('jobs', { queue: job.queue, job: job.id }), 'data-focus': job.id }, 'Open job')),
+  facts({ Attempts: count(job.attempts), ...jobTimes(job) }),
+  job.error !== null && el('pre', { class: 'error', tabindex: '0' }, job.error),
+];
+
+/**
+ * @param {string} url
+ * @param {string | null} owner the address of the instance that owns the Url, if that is another one
+ */
+export function latestJobs(url, owner) {
+  const element = el('div', { class: 'stack' });
+  const newest = newestOnly();
+
+  /** @type {(queue: string, title: string) => Promise<HTMLElement>} */
+  async function jobCard(queue, title) {
+    try {
+      return card(title, ...jobSummary(await api.latestJob(url, queue)));
+    } catch (error) {
+      if (api.hasStatus(error, 307)) {
+        return card(title, empty('Its jobs are on another instance',
+          'Each instance keeps the jobs of the Urls that it owns. ', ...(owner ? ['See ', ownerLink(owner, url), '.'] : [])));
+      }
+      const none = api.hasStatus(error, 404) || api.hasStatus(error, 501);
+      return card(title, none ? empty('No job', message(error)) : notice(error));
+    }
+  }
+
+  /** @param {api.Stats} stats */
+  function refresh(stats) {
+    const queues = stats.queues ?? {};
+    const cards = hasNamedQueues(queues)
+      ? queuesInUse(queues).map((queue) => jobCard(queue, `Latest job in ${queue}`))
+      : [jobCard(DEFAULT_QUEUE, 'Latest job')];
+    return newest(Promise.all(cards), (found) => fill(element, ...found), (error) => fill(element, notice(error)));
+  }
+
+  return { element, refresh };
+}
