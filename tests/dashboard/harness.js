@@ -7,6 +7,7 @@ import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { chromium } from 'playwright-core';
 
@@ -26,22 +27,29 @@ export function launchBrowser() {
   });
 }
 
+const tomlLines = (settings) => Object.entries(settings).map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
+
 /** Writes the table of a named queue, which has the same processor as the default one. */
 const queueTable = ([name, settings]) => [
   `[queues.${name}]`,
-  ...Object.entries({ command: ['sh', '-c', PROCESSOR], ...settings }).map(([key, value]) => `${key} = ${JSON.stringify(value)}`),
+  ...tomlLines({ command: ['sh', '-c', PROCESSOR], ...settings }),
   '',
 ].join('\n');
 
-async function startDaemon(t, { token, jobs, queues }) {
+/** Starts a daemon, which `t.after` stops. `settings` are further keys of its configuration file. */
+export async function startDaemon(t, { token, readToken, jobs = true, queues = {}, settings = {}, port = 0 }) {
   assert.ok(existsSync(BINARY), `${BINARY} does not exist; build it or set DOCFOLD`);
   const data = await mkdtemp(join(tmpdir(), 'docfold-dashboard-'));
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('DOCFOLD')));
   if (token) env.DOCFOLD_TOKEN = token;
   const processor = jobs ? ['--extended-fields', '--threads', '2', '--change-jobs', 'text', '--', 'sh', '-c', PROCESSOR] : [];
   const config = join(data, 'docfold.toml');
-  await writeFile(config, Object.entries(queues).map(queueTable).join(''));
-  const args = ['serve', '--config', config, '--listen', '127.0.0.1:0', '--data', join(data, 'data'), ...processor];
+  if (readToken) {
+    settings = { ...settings, 'read-token-file': join(data, 'read-tokens') };
+    await writeFile(settings['read-token-file'], readToken);
+  }
+  await writeFile(config, [...tomlLines(settings), ...Object.entries(queues).map(queueTable)].join('\n'));
+  const args = ['serve', '--config', config, '--listen', `127.0.0.1:${port}`, '--data', join(data, 'data'), ...processor];
   const child = spawn(BINARY, args, { env, stdio: ['ignore', 'ignore', 'pipe'] });
   const closed = new Promise((resolve) => child.on('close', resolve));
   const stop = () => {
@@ -61,15 +69,38 @@ async function startDaemon(t, { token, jobs, queues }) {
       if (address) resolve(address[1]);
     });
   });
-  return { origin, stop };
+
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  async function statusOf(path) {
+    const response = await fetch(`${origin}/v1/${path}`, { headers, redirect: 'manual' });
+    await response.arrayBuffer();
+    return response.status;
+  }
+  async function call(method, path, payload) {
+    return (await fetch(`${origin}/v1/${path}`, { method, headers, body: payload })).json();
+  }
+  async function submit(payload, options = {}) {
+    const answer = await call('POST', `jobs?${new URLSearchParams(options)}`, payload);
+    assert.ok(answer.id, JSON.stringify(answer));
+    return answer.id;
+  }
+  return { origin, stop, statusOf, call, submit };
 }
 
-/**
- * Runs `body` on a fresh daemon and page. `refusals` lists the error statuses that it provokes, `jobs` says
- * whether the default queue has a processor, and `queues` gives the settings of each named queue.
- */
-export async function withDashboard(t, browser, { token, jobs = true, queues = {}, refusals = [] }, body) {
-  const { origin, stop } = await startDaemon(t, { token, jobs, queues });
+/** Asks `check` until it returns something true, for states that no event announces. */
+export async function until(what, check, patience = PATIENCE_MS) {
+  const deadline = Date.now() + patience;
+  for (;;) {
+    const found = await check();
+    if (found) return found;
+    assert.ok(Date.now() < deadline, `gave up waiting until ${what}`);
+    await sleep(50);
+  }
+}
+
+/** Runs `body` on a fresh page of `daemon`. `refusals` lists the error statuses that it provokes. */
+export async function withPage(browser, daemon, refusals, body) {
+  const { origin } = daemon;
   const context = await browser.newContext({ viewport: { width: 1400, height: 900 }, colorScheme: 'light' });
   context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();
@@ -83,18 +114,8 @@ export async function withDashboard(t, browser, { token, jobs = true, queues = {
     if (entry.type() === 'error' && !provoked) problems.push(`${entry.text()} (${entry.location().url})`);
   });
 
-  async function call(method, path, payload) {
-    const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    return (await fetch(`${origin}/v1/${path}`, { method, headers, body: payload })).json();
-  }
-  async function submit(payload, options = {}) {
-    const answer = await call('POST', `jobs?${new URLSearchParams(options)}`, payload);
-    assert.ok(answer.id, JSON.stringify(answer));
-    return answer.id;
-  }
-
   try {
-    await body({ page, call, submit, stop, visit: (hash) => page.goto(`${origin}/#/${hash}`) });
+    await body({ ...daemon, page, visit: (hash) => page.goto(`${origin}/#/${hash}`) });
     assert.deepEqual(problems, []);
   } finally {
     await context.close();

@@ -1,35 +1,15 @@
 // Drives the dashboard against daemons with named queues, and through the bulk actions.
 
 import assert from 'node:assert/strict';
-import { LATER, MARKUP, details, enter, listed, press, region, scenario, see, status } from './steps.js';
+import { LATER, MARKUP, button, details, dialog, enter, fact, hold, listed, press, region, scenario, see, status, submitMany, tab } from './steps.js';
 
 const queues = { embed: { threads: 3, rate: '20/s', 'change-jobs': 'text' }, index: { threads: 1 } };
 const EMBED = { queue: 'embed' };
 /** The dashboard acts on this many jobs in one step. */
 const STEP = 500;
 
-const dialog = (page) => page.getByRole('dialog');
 const chooser = (scope) => scope.getByLabel('Queue', { exact: true });
-const button = (page, name) => page.getByRole('button', { name, exact: true });
-const tab = (page, name, total) => page.getByRole('link', { name: new RegExp(`^${name}\\s*${total}$`, 'i') });
-const fact = (scope, name, value) => scope.locator(`dt:text-is("${name}") + dd`).filter({ hasText: new RegExp(`^${value}$`) });
 const figures = async (call, queue) => (await call('GET', 'stats')).queues[queue];
-
-/** Holds each request that `matches`, until the test lets it pass by calling the returned function. */
-async function hold(page, matches) {
-  let release;
-  const released = new Promise((resolve) => {
-    release = resolve;
-  });
-  await page.route(matches, (route) => released.then(() => route.continue()));
-  return release;
-}
-
-async function submitMany(submit, total) {
-  for (let sent = 0; sent < total; sent += 50) {
-    await Promise.all(Array.from({ length: Math.min(50, total - sent) }, () => submit('a', { ...EMBED, ...LATER })));
-  }
-}
 
 const cancelStep = (later) => (url) =>
   url.pathname === '/v1/jobs/cancel' && url.searchParams.get('dry_run') === 'false' && url.searchParams.has('cursor') === later;
@@ -160,7 +140,7 @@ scenario('bulk retry and delete act on the confirmed queue, status and filter', 
 });
 
 scenario('bulk cancel shows its progress after each step', { queues }, async ({ page, visit, submit, call }) => {
-  await submitMany(submit, STEP + 1);
+  await submitMany(submit, STEP + 1, { ...EMBED, ...LATER });
   const release = await hold(page, cancelStep(true));
   await visit('jobs?queue=embed&status=queued');
   await press(page, 'Cancel all queued');
@@ -173,7 +153,7 @@ scenario('bulk cancel shows its progress after each step', { queues }, async ({ 
 });
 
 scenario('Stop ends a bulk action after the current step', { queues }, async ({ page, visit, submit, call }) => {
-  await submitMany(submit, STEP + 1);
+  await submitMany(submit, STEP + 1, { ...EMBED, ...LATER });
   const release = await hold(page, cancelStep(false));
   await visit('jobs?queue=embed&status=queued');
   await press(page, 'Cancel all queued');

@@ -1,7 +1,7 @@
 // These steps are shared by the test files. Importing them starts one browser for the file.
 
 import { after, before, test } from 'node:test';
-import { launchBrowser, withDashboard } from './harness.js';
+import { launchBrowser, startDaemon, withPage } from './harness.js';
 
 export const MARKUP = '<img src=x onerror=alert(1)><b>bold</b>';
 export const LATER = { delay: 3600 };
@@ -12,19 +12,48 @@ before(async () => {
 });
 after(() => browser?.close());
 
-export const scenario = (name, options, body) => test(name, (t) => withDashboard(t, browser, options, body));
+/** Runs `body` on a fresh page of a daemon that is already running. */
+export const onPage = (daemon, refusals, body) => withPage(browser, daemon, refusals, body);
+
+/**
+ * Defines a test on a fresh daemon and page. `refusals` lists the error statuses that it provokes, `jobs` says
+ * whether the default queue has a processor, and `queues` gives the settings of each named queue.
+ */
+export const scenario = (name, { refusals = [], ...options }, body) =>
+  test(name, async (t) => onPage(await startDaemon(t, options), refusals, body));
+
 export const see = (scope, text) => scope.getByText(text).first().waitFor();
 export const press = (scope, name) => scope.getByRole('button', { name, exact: true }).click();
 export const region = (page, name) => page.getByRole('region', { name, exact: true });
 export const details = (page) => page.getByRole('complementary', { name: 'Job details' });
+export const dialog = (page) => page.getByRole('dialog');
+export const button = (page, name) => page.getByRole('button', { name, exact: true });
+export const tab = (page, name, total) => page.getByRole('link', { name: new RegExp(`^${name}\\s*${total}$`, 'i') });
+export const fact = (scope, name, value) => scope.locator(`dt:text-is("${name}") + dd`).filter({ hasText: new RegExp(`^${value}$`) });
 export const status = (page, text) => page.getByRole('status').filter({ hasText: new RegExp(`^${text}$`) }).waitFor();
 
 /** Waits until the list shows exactly these jobs, in this order. */
 export const listed = (page, ids) => page.waitForFunction(
   (expected) => [...document.querySelectorAll('tbody a')].map((link) => link.title).join() === expected, ids.join());
 
+/** Holds each request that `matches`, until the test lets it pass by calling the returned function. */
+export async function hold(page, matches) {
+  let release;
+  const released = new Promise((resolve) => {
+    release = resolve;
+  });
+  await page.route(matches, (route) => released.then(() => route.continue()));
+  return release;
+}
+
 export async function enter(page, label, text) {
   const input = page.getByLabel(label, { exact: true });
   await input.fill(text);
   await input.press('Enter');
+}
+
+export async function submitMany(submit, total, options) {
+  for (let sent = 0; sent < total; sent += 50) {
+    await Promise.all(Array.from({ length: Math.min(50, total - sent) }, () => submit('a', options)));
+  }
 }
