@@ -8,7 +8,7 @@ import { firstQueue, hasNamedQueues, queueOptions } from './queues.js';
 const WORDS = {
   purge: { verb: 'Purge', done: 'Purged', effect: 'Their texts and the contents of their jobs are removed, and their updates are dropped. This cannot be undone.' },
   unblock: { verb: 'Unblock', done: 'Unblocked', effect: 'The next newer fetch of each page revives it.' },
-  reprocess: { verb: 'Reprocess', done: 'Queued', effect: 'A job for each page is queued, behind live work.' },
+  reprocess: { verb: 'Reprocess', done: 'Queued', effect: 'A job for each page is queued, behind live work. Repeating this adds jobs only for pages whose job is no longer waiting.' },
 };
 
 /** @param {number} pages */
