@@ -106,7 +106,10 @@ export async function withPage(browser, daemon, refusals, body) {
   const page = await context.newPage();
 
   const problems = [];
-  context.on('request', (request) => new URL(request.url()).origin !== origin && problems.push(`request to ${request.url()}`));
+  const isForeign = (exchange) => new URL(exchange.url()).origin !== origin;
+  // Chromium announces the target of a redirect even if the page does not follow it. So there, only an answer counts.
+  context.on('request', (request) => isForeign(request) && !request.redirectedFrom() && problems.push(`request to ${request.url()}`));
+  context.on('response', (response) => isForeign(response) && problems.push(`answer from ${response.url()}`));
   page.on('pageerror', (error) => problems.push(error.stack));
   page.on('console', (entry) => {
     // Chromium logs every failed fetch as an error, and every CSP violation too.
