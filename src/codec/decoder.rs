@@ -278,12 +278,17 @@ impl Decoder {
     /// Warns of a key that is ignored, once. One that is `extended` would be read with that setting.
     pub(super) fn warn_of_unknown_key(&self, key: &str, extended: bool) {
         let advice = if extended { "; --extended-fields reads it" } else { "" };
-        self.warn_once(format!("ignoring the unknown key {}{advice}", excerpt(key)));
+        self.warn_unless_past(MAX_WARNINGS, format!("ignoring the unknown key {}{advice}", excerpt(key)));
     }
 
+    /// These warnings matter more than those of unknown keys, and so have room beyond them.
     pub(super) fn warn_once(&self, warning: String) {
+        self.warn_unless_past(2 * MAX_WARNINGS, warning);
+    }
+
+    fn warn_unless_past(&self, most: usize, warning: String) {
         let mut warned = self.warned.lock();
-        if warned.len() < MAX_WARNINGS && !warned.contains(&warning) {
+        if warned.len() < most && !warned.contains(&warning) {
             tracing::warn!("{warning}");
             warned.insert(warning);
         }

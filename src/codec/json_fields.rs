@@ -52,7 +52,7 @@ impl<'a, 'json> FieldReader<'a, 'json> {
                 }
             }
         }
-        if is_candidate {
+        if is_candidate && self.candidates.len() < lenient::MOST_MEMBERS {
             self.candidates.push((name.to_owned(), raw));
         }
         Ok(())

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 /// A JSON number that any reader of floats takes for infinity.
 pub(super) const INFINITY: &str = "1e999";
 
+/// A member takes many times its size in a list, so a path is looked for only among this many.
+pub(super) const MOST_MEMBERS: usize = 65_536;
+
 /// `json` with each NaN as null, and each Infinity as a number.
 pub(super) fn without_non_finite(json: &str) -> String {
     let (mut strict, mut start) = (String::with_capacity(json.len()), 0);
@@ -67,7 +70,8 @@ impl Visitor<'_> for MendedVisitor {
     }
 }
 
-/// The keys and values of the object `json`, as far as it can be read. Any other value has none.
+/// The keys and values of the object `json`, as far as it can be read, and up to `MOST_MEMBERS`.
+/// Any other value has none.
 pub(super) fn members(json: &str) -> Vec<(String, &RawValue)> {
     let mut members = Vec::new();
     if json.trim_ascii_start().starts_with('{') {
@@ -86,7 +90,9 @@ impl<'de> Visitor<'de> for MembersVisitor<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((key, value)) = map.next_entry::<Mended, _>()? {
+        while self.0.len() < MOST_MEMBERS
+            && let Some((key, value)) = map.next_entry::<Mended, _>()?
+        {
             self.0.push((key.text, value));
         }
         Ok(())

@@ -54,7 +54,7 @@ impl Endpoint {
             (503, Value::Null)
         } else if request.contains(&BASE64_STANDARD.encode("docfold:right-secret")) {
             self.issued.fetch_add(1, SeqCst);
-            (200, json!({"access_token": self.token(), "expires_in": LIFETIME_SECONDS}))
+            (200, json!({"access_token": self.token(), "expires_in": LIFETIME_SECONDS.to_string()}))
         } else {
             (401, json!({"error": "invalid_client"}))
         };

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const ASSUMED_SECONDS: u32 = 60;
 
 /// What is known for each sign-in of this process, so that its clients share one token.
-static SESSIONS: Mutex<BTreeMap<SignIn, Arc<Mutex<Session>>>> = Mutex::new(BTreeMap::new());
+static SESSIONS: Mutex<BTreeMap<SignIn, Arc<Session>>> = Mutex::new(BTreeMap::new());
 
 /// It is not `Debug`, because it holds a secret.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,14 +48,23 @@ struct Token {
 
 struct Session {
     /// The last token, or why there is none that is still valid.
-    token: Result<Token>,
-    next_request: SystemTime,
+    token: Mutex<Result<Token>>,
+    /// It is locked during a request, so that one thread asks for all.
+    next_request: Mutex<Instant>,
+}
+
+impl Session {
+    fn valid_token(&self) -> Option<Token> {
+        self.token.lock().clone().ok().filter(|token| token.expires > SystemTime::now())
+    }
 }
 
 #[derive(Deserialize)]
 struct Granted {
     access_token: String,
-    expires_in: Option<u32>,
+    /// Some endpoints quote this number.
+    #[serde(default)]
+    expires_in: serde_json::Value,
 }
 
 impl SignIn {
@@ -93,9 +102,10 @@ impl SignIn {
         }))
     }
 
-    /// Gives `client` a token now, and each newer one for as long as it lives. It blocks.
+    /// Gives `client` a token now, and each newer one for as long as it lives. It blocks if there is no
+    /// valid token yet.
     pub fn attend(self, client: &Arc<impl NativeClient + 'static>) -> Result<()> {
-        let token = self.token()?;
+        let token = self.session().valid_token().map_or_else(|| self.token(), Ok)?;
         self.hand_over(&token, &**client)?;
         let client = Arc::downgrade(client);
         spawn_thread("kafka-token", move || self.renew(&client, token)).map(drop)
@@ -122,31 +132,35 @@ impl SignIn {
             .map_err(|reason| Error::Overloaded(format!("the OIDC token cannot be used: {reason}")))
     }
 
+    fn session(&self) -> Arc<Session> {
+        let unasked =
+            || Session { token: Mutex::new(Err(Error::Stopping)), next_request: Mutex::new(Instant::now()) };
+        SESSIONS.lock().entry(self.clone()).or_insert_with(|| Arc::new(unasked())).clone()
+    }
+
     /// A token is renewed at half of its life, so that a short outage of the endpoint goes unnoticed.
     fn token(&self) -> Result<Token> {
-        let unasked = || Session { token: Err(Error::Stopping), next_request: SystemTime::UNIX_EPOCH };
-        let session =
-            SESSIONS.lock().entry(self.clone()).or_insert_with(|| Arc::new(Mutex::new(unasked()))).clone();
-        let mut session = session.lock();
-        if SystemTime::now() >= session.next_request {
-            let (answer, now) = (self.request(), SystemTime::now());
-            match answer {
+        let session = self.session();
+        let mut next_request = session.next_request.lock();
+        if Instant::now() >= *next_request {
+            match self.request() {
                 Ok(token) => {
-                    session.next_request = now + token.expires.duration_since(now).unwrap_or_default() / 2;
-                    session.token = Ok(token);
+                    let life = token.expires.duration_since(SystemTime::now()).unwrap_or_default();
+                    *next_request = Instant::now() + life / 2;
+                    *session.token.lock() = Ok(token);
                 }
                 Err(reason) => {
                     let host = self.endpoint.host_str().unwrap_or_default();
                     let error = Error::Overloaded(format!("cannot get an OIDC token from {host}: {reason}"));
                     tracing::warn!("{error}");
-                    session.next_request = now + RETRY_PAUSE;
-                    if !session.token.as_ref().is_ok_and(|token| token.expires > now) {
-                        session.token = Err(error);
+                    *next_request = Instant::now() + RETRY_PAUSE;
+                    if session.valid_token().is_none() {
+                        *session.token.lock() = Err(error);
                     }
                 }
             }
         }
-        session.token.clone()
+        session.token.lock().clone()
     }
 
     /// It has a thread and a runtime of its own, because a client may be made inside another runtime.
@@ -175,7 +189,9 @@ impl SignIn {
         // The parser's own message could quote the token.
         let granted: Granted =
             response.json().await.map_err(|_| "its answer is not JSON with an access_token")?;
-        let lifetime = Duration::from_secs(granted.expires_in.unwrap_or(ASSUMED_SECONDS).max(1).into());
+        let seconds = granted.expires_in.to_string().trim_matches('"').parse::<f64>();
+        let lifetime =
+            Duration::from_secs(seconds.map_or(ASSUMED_SECONDS, |seconds| seconds as u32).max(1).into());
         Ok(Token { value: granted.access_token, expires: asked + lifetime })
     }
 }

@@ -16,7 +16,7 @@ use super::status::{Every, Phase, Shared};
 use super::takeover::take_over;
 use super::topics::{Layout, Topics};
 use super::{Halt, Step};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::watchdog::WatchedStep;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -64,7 +64,11 @@ impl Pipeline {
                 Err(Halt::Rejoin(reason)) => {
                     tracing::warn!(reason, "joining the group afresh");
                     self.shared.enter(Phase::Joining);
-                    self.group = self.group.successor()?;
+                    match self.group.successor() {
+                        // There is no token to sign in with. Whatever ails the present member will show again.
+                        Err(Error::Overloaded(reason)) => self.pause(reason),
+                        successor => self.group = successor?,
+                    }
                 }
             }
             self.producer.take_if(|producer| producer.open);

@@ -104,7 +104,7 @@ pub struct ResultTopic {
 }
 
 impl ResultTopic {
-    /// It fails only for wrong settings. It waits for brokers that are away, and creates a missing topic.
+    /// It fails only for wrong settings, or if it gets no OIDC token. It waits for brokers that are away, and creates a missing topic.
     pub fn start(options: ResultTopicOptions, scheduler: &Scheduler) -> Result<Self> {
         let (unsent, stop) = (Arc::new(AtomicU64::new(0)), CancellationToken::new());
         let relay = Relay {

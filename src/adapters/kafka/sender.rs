@@ -30,7 +30,7 @@ pub(crate) struct Sender {
 /// limit, and it can be lowered at any time. So only a refusal here shows that a record is too large.
 struct Unbatched {
     config: ClientConfig,
-    producer: OnceLock<Result<Producer>>,
+    producer: OnceLock<Producer>,
 }
 
 /// The partition and the offset at which a topic has a record.
@@ -132,8 +132,11 @@ impl Sender {
 
 impl Unbatched {
     fn producer(&self) -> Result<&Producer> {
-        let created = self.producer.get_or_init(|| client::create(&self.config, Logging::default()));
-        created.as_ref().map_err(Error::clone)
+        if let Some(producer) = self.producer.get() {
+            return Ok(producer);
+        }
+        let created = client::create(&self.config, Logging::default())?;
+        Ok(self.producer.get_or_init(|| created))
     }
 }
 
