@@ -7,8 +7,9 @@ release=a293e7c
 tools=$PWD/target/tools
 work=$PWD/target/tmp/semver
 
-# An optimised build takes longer than all its runs would save.
-cargo install --quiet --locked --debug --config profile.dev.debug=false --root "$tools" \
+# An optimised build takes longer than all its runs would save, and its manifest asks for one even with --debug.
+cargo install --quiet --locked --debug --root "$tools" \
+    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0' \
     cargo-semver-checks --version 0.51.0
 [ "${1:-}" != install ] || exit 0
 
