@@ -12,7 +12,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{self, Kind, Logging, Offsets, Probe};
+use super::client::{self, Logging, Offsets, Probe};
 use super::deadline::ClosedAside;
 use super::record::{self, StateDecoder, partition_of};
 use super::{Doing, Halt, KafkaOptions, Step};
@@ -96,15 +96,10 @@ impl<'a> ChangelogCopy<'a> {
     }
 
     /// The broker holds a fetch that finds nothing for `fetch_wait`.
-    ///
-    /// The reader has no `client.rack`, so that it reads from the leaders: a follower's log can end early.
     pub fn reader(self, from: Offsets, fetch_wait: Duration) -> Result<ChangelogReader<'a>> {
-        let mut config = self.options.config(Kind::Consumer);
-        config.set("group.id", &self.options.group).set("enable.partition.eof", "true");
-        config.set("fetch.wait.max.ms", fetch_wait.as_millis().to_string()).remove("client.rack");
         Ok(ChangelogReader {
             copy: self,
-            consumer: client::create(&config, Logging::default())?,
+            consumer: client::reader(self.options, &self.options.group, fetch_wait)?,
             decoder: StateDecoder::new(),
             skipped: LogSampler::default(),
             reached: from,

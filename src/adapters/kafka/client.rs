@@ -150,6 +150,21 @@ pub(super) fn cap_batches(config: &mut ClientConfig, capacity: usize) {
     config.set("batch.size", capacity.min(batch).max(1).to_string());
 }
 
+/// Makes a consumer that reads the partitions it is given to their end, and never joins `group`. The
+/// broker holds a fetch that finds nothing for `fetch_wait`.
+///
+/// It has no `client.rack`, so that it reads from the leaders: a follower's log can end early.
+pub(super) fn reader(
+    options: &KafkaOptions,
+    group: &str,
+    fetch_wait: Duration,
+) -> Result<ClosedAside<BaseConsumer<Logging>>> {
+    let mut config = options.config(Kind::Consumer);
+    config.set("group.id", group).set("enable.partition.eof", "true");
+    config.set("fetch.wait.max.ms", fetch_wait.as_millis().to_string()).remove("client.rack");
+    create(&config, Logging::default())
+}
+
 /// Makes a client that is signed in.
 pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + NativeClient>(
     config: &ClientConfig,

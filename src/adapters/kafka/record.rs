@@ -44,8 +44,11 @@ pub(super) fn header<'a>(key: &'a str, value: &'a str) -> Header<'a, &'a [u8]> {
     Header { key, value: Some(value.as_bytes()) }
 }
 
-pub(super) fn is_ours(header_key: &str) -> bool {
-    header_key.starts_with(OUR_HEADERS)
+/// The producer's own headers, such as trace context.
+pub(super) fn passed_headers<'a>(message: &'a BorrowedMessage<'_>) -> Headers<'a> {
+    let mut headers = ffi::headers(message);
+    headers.retain(|header| !header.key.starts_with(OUR_HEADERS));
+    headers
 }
 
 pub(super) fn text_header<'a>(message: &'a BorrowedMessage<'_>, key: &str) -> Option<&'a str> {
@@ -133,11 +136,8 @@ impl<'a> Incoming<'a> {
         if self.routed { text_header(&self.message, key) } else { None }
     }
 
-    /// The producer's own headers, such as trace context.
     pub fn passed_headers(&self) -> Headers<'_> {
-        let mut headers = ffi::headers(&self.message);
-        headers.retain(|header| !is_ours(header.key));
-        headers
+        passed_headers(&self.message)
     }
 
     /// Those of the producer's headers that are still true of an output.

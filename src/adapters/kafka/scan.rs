@@ -8,11 +8,12 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{self, Kind, Logging, Probe};
+use super::client::{self, Logging, Probe};
 use super::deadline::ClosedAside;
 use super::topics::Topics;
 use super::{Doing, Halt, KafkaOptions, Step};
 
+const FETCH_WAIT: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -29,11 +30,8 @@ impl Scanner {
         let probe = Probe::new(options)?;
         let partitions = Topics::new(options, &probe).partitions(topic)?;
         let partitions = partitions.ok_or_else(|| Halt::fatal(format!("there is no topic {topic}")))?;
-        let mut config = options.config(Kind::Consumer);
-        config.set("group.id", group).set("enable.partition.eof", "true");
-        config.set("fetch.wait.max.ms", "10").remove("client.rack");
         Ok(Self {
-            consumer: client::create(&config, Logging::default())?,
+            consumer: client::reader(options, group, FETCH_WAIT)?,
             topic: topic.to_owned(),
             partitions,
         })

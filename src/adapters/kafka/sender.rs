@@ -8,10 +8,10 @@ use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
 use super::KafkaOptions;
-use super::client::{self, Kind, Logging, Probe};
+use super::client::{self, Logging, Probe};
 use super::deadline::ClosedAside;
 use super::record::{self, header};
-use super::topics::{self, Topics};
+use super::topics::Topics;
 use crate::codec::Format;
 use crate::error::{Error, Result};
 use crate::model::{Action, Document, TRACEPARENT, TraceParent};
@@ -47,15 +47,10 @@ struct Parcel {
 impl Sender {
     pub(super) fn new(topics: &Topics<'_>) -> Result<Self> {
         let options = topics.options;
-        let mut config = options.config(Kind::Producer);
+        let mut config = topics.sender_config()?;
         let buffer_kbytes = 65_536 + options.decoder.limits.record_bytes / 256;
         config.set("queue.buffering.max.kbytes", buffer_kbytes.to_string());
         config.set("message.timeout.ms", "15000").remove("transaction.timeout.ms");
-        let settings = topics.settings(&[&options.input, &options.routing])?;
-        client::cap_batches(
-            &mut config,
-            topics::capacity(settings.iter().filter_map(topics::max_message).min()),
-        );
         let producer = client::create(&config, Logging::default())?;
         config.set("batch.num.messages", "1");
         let unbatched = Arc::new(Unbatched { config, producer: OnceLock::new() });

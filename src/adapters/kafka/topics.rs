@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::executor::block_on;
+use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::Client;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
 
-use super::client::{Kind, Logging, Probe, REQUEST_TIMEOUT, create};
+use super::client::{Kind, Logging, Probe, REQUEST_TIMEOUT, cap_batches, create};
 use super::deadline::ClosedAside;
 use super::{Doing, Halt, KafkaOptions, Step, ffi};
 use crate::error::Result;
@@ -106,6 +107,14 @@ impl<'a> Topics<'a> {
 
     pub fn admin(&self) -> Result<ClosedAside<AdminClient<Logging>>> {
         create(&self.options.config(Kind::Producer), Logging::default())
+    }
+
+    /// The settings of a producer whose batches fit both the input and the routing topic.
+    pub fn sender_config(&self) -> Step<ClientConfig> {
+        let settings = self.settings(&[&self.options.input, &self.options.routing])?;
+        let mut config = self.options.config(Kind::Producer);
+        cap_batches(&mut config, capacity(settings.iter().filter_map(max_message).min()));
+        Ok(config)
     }
 
     pub fn client(&self) -> &Client<Logging> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::parts::{Part, Parts};
 pub(crate) use self::redrive::redrive;
 use super::scan::Scanner;
-use super::{KafkaOptions, Step, ffi, record};
+use super::{KafkaOptions, Step, record};
 use crate::error::Result;
 
 /// Chooses dead letters. It is stored with a redrive's progress, so its names are part of the stored format.
@@ -69,15 +69,13 @@ impl Letter {
             return None;
         }
         let text = |key| record::text_header(message, key).unwrap_or_default().to_owned();
-        let mut headers = ffi::headers(message);
-        headers.retain(|header| !record::is_ours(header.key));
         Some(Self {
             source: text(record::SOURCE),
             time: message.timestamp().to_millis().unwrap_or(0),
             reason: text(record::REASON),
             kind: text(record::KIND),
             key: message.key().map(<[u8]>::to_vec),
-            headers: headers
+            headers: record::passed_headers(message)
                 .iter()
                 .map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec)))
                 .collect(),

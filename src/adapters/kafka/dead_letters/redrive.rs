@@ -12,11 +12,11 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::progress::Marks;
 use super::{Filter, Letter, Letters};
-use crate::adapters::kafka::client::{self, Kind, Logging, Probe, REQUEST_TIMEOUT};
+use crate::adapters::kafka::client::{self, Logging, Probe, REQUEST_TIMEOUT};
 use crate::adapters::kafka::deadline::{ClosedAside, within};
 use crate::adapters::kafka::record::{self, header};
 use crate::adapters::kafka::sender::{delivery, is_too_large};
-use crate::adapters::kafka::topics::{self, Topics};
+use crate::adapters::kafka::topics::Topics;
 use crate::adapters::kafka::{Doing, Halt, KafkaOptions, Step};
 use crate::error::{Error, Result};
 use crate::failpoint;
@@ -67,9 +67,7 @@ fn producer(options: &KafkaOptions, name: &str) -> Step<ClosedAside<FutureProduc
     let probe = Probe::new(options)?;
     let topics = Topics::new(options, &probe);
     topics.input_partitions()?;
-    let settings = topics.settings(&[&options.input, &options.routing])?;
-    let mut config = options.config(Kind::Producer);
-    client::cap_batches(&mut config, topics::capacity(settings.iter().filter_map(topics::max_message).min()));
+    let mut config = topics.sender_config()?;
     let producer: ClosedAside<FutureProducer<_>> =
         client::create(config.set("transactional.id", name), Logging::default())?;
     producer.init_transactions(CALL_TIMEOUT).doing(&format!("set up the transactional id {name}"))?;
