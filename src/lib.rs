@@ -31,6 +31,7 @@ mod failpoint;
 #[cfg(any(all(test, feature = "http"), feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod histogram;
 #[cfg(feature = "http")]
 pub mod http;
 #[cfg(any(feature = "processors", feature = "kafka"))]

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
 use super::summary::Summary;
 use crate::error::excerpt;
+use crate::histogram::Histogram;
 use crate::log_sampler::LogSampler;
 use crate::model::Outcome;
 use crate::watchdog::Watchdog;
@@ -17,8 +18,7 @@ const KEPT_REJECTS: usize = 50;
 const MAX_REASON: usize = 512;
 
 /// The upper bounds of the commit latency's buckets, in seconds.
-pub(crate) const LATENCY_BOUNDS: [f64; 10] =
-    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, f64::MAX];
+const LATENCY_BOUNDS: &[f64] = &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5];
 
 /// What the actors write, and a handle reads without asking them.
 #[derive(Clone, Default)]
@@ -53,13 +53,21 @@ pub(crate) struct RecentReject {
     pub reason: String,
 }
 
-#[derive(Default)]
 pub(crate) struct Activity {
     pub summary: Summary,
     /// Newest first.
     pub rejects: VecDeque<RecentReject>,
-    pub commits: [u64; LATENCY_BOUNDS.len()],
-    pub commit_time: Duration,
+    pub commits: Histogram,
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self {
+            summary: Summary::default(),
+            rejects: VecDeque::new(),
+            commits: Histogram::new(LATENCY_BOUNDS),
+        }
+    }
 }
 
 impl Activity {
@@ -68,10 +76,5 @@ impl Activity {
         self.rejects.truncate(KEPT_REJECTS - 1);
         let reason = reason[..reason.floor_char_boundary(MAX_REASON)].to_owned();
         self.rejects.push_front(RecentReject { time: SystemTime::now(), source, url, reason });
-    }
-
-    pub fn commit(&mut self, took: Duration) {
-        self.commits[LATENCY_BOUNDS.partition_point(|bound| *bound < took.as_secs_f64())] += 1;
-        self.commit_time += took;
     }
 }

@@ -127,7 +127,7 @@ impl<'a> Folding<'a> {
     ) -> Result<()> {
         while let Some(Committing { report, started, stored }) = published.recv().await {
             stored.await?;
-            self.activity.lock().commit(started.elapsed());
+            self.activity.lock().commits.add(started.elapsed());
             let acknowledge = self.note_committed(report.changed.len());
             on_commit(report);
             if let Some(acknowledge) = acknowledge {

@@ -19,7 +19,7 @@ mod staging;
 mod summary;
 
 #[cfg(feature = "http")]
-pub(crate) use activity::{LATENCY_BOUNDS, RecentReject};
+pub(crate) use activity::RecentReject;
 #[cfg(feature = "kafka")]
 pub(crate) use actors::document::ACTOR_BYTES;
 pub use actors::supervisor::Changed;

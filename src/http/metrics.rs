@@ -13,8 +13,8 @@ use prometheus_client::registry::Registry;
 use super::api::State;
 use super::operations::{DocumentStats, InstanceStats, JobStats, KafkaStats};
 use super::problem::Answer;
-use crate::documents::LATENCY_BOUNDS;
 use crate::error::Error;
+use crate::histogram::Histogram;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -23,11 +23,8 @@ type Labels = Vec<(&'static str, String)>;
 /// A name, its help, and its series.
 type Family = (&'static str, &'static str, Vec<(Labels, f64)>);
 
-/// The sum in seconds, and each bucket's bound and count.
-type Buckets = (f64, Vec<(f64, u64)>);
-
 /// As `Family`, for a histogram.
-type Histograms = (&'static str, &'static str, Vec<(Labels, Buckets)>);
+type Histograms = (&'static str, &'static str, Vec<(Labels, Histogram)>);
 
 /// Reads a figure of one queue.
 type Figure = fn(&JobStats) -> f64;
@@ -115,7 +112,7 @@ impl Snapshot {
                 activity.outcomes.iter().map(|(outcome, count)| (with("outcome", outcome), *count as f64)),
             );
             for (series, times) in [(&mut waiting, &activity.waiting), (&mut running, &activity.running)] {
-                series.push((vec![("queue", name.clone())], (times.seconds, times.buckets())));
+                series.push((vec![("queue", name.clone())], times.clone()));
             }
         }
         self.families.push(("queue_jobs", "Retained jobs by status", counts));
@@ -236,11 +233,11 @@ impl Collector for Snapshot {
         }
         for (name, help, series) in &self.histograms {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
-            for (labels, buckets) in series {
+            for (labels, histogram) in series {
                 if labels.is_empty() {
-                    encode_buckets(&mut family, buckets)?
+                    encode_buckets(&mut family, histogram)?
                 } else {
-                    encode_buckets(&mut family.encode_family(labels)?, buckets)?
+                    encode_buckets(&mut family.encode_family(labels)?, histogram)?
                 }
             }
         }
@@ -248,8 +245,9 @@ impl Collector for Snapshot {
     }
 }
 
-fn encode_buckets(encoder: &mut MetricEncoder<'_>, (sum, buckets): &Buckets) -> fmt::Result {
-    encoder.encode_histogram::<NoLabelSet>(*sum, buckets.iter().map(|(_, count)| count).sum(), buckets, None)
+fn encode_buckets(encoder: &mut MetricEncoder<'_>, Histogram { buckets, sum }: &Histogram) -> fmt::Result {
+    let count = buckets.iter().map(|(_, count)| count).sum();
+    encoder.encode_histogram::<NoLabelSet>(sum.as_secs_f64(), count, buckets, None)
 }
 
 /// Get Prometheus metrics
@@ -257,13 +255,11 @@ fn encode_buckets(encoder: &mut MetricEncoder<'_>, (sum, buckets): &Buckets) -> 
 pub(super) async fn metrics(state: Data<State>) -> Answer {
     let mut snapshot = Snapshot::of(&state.stats().await);
     if let Some(service) = &state.documents {
-        let activity = service.documents().activity();
-        let buckets =
-            (activity.commit_time.as_secs_f64(), LATENCY_BOUNDS.into_iter().zip(activity.commits).collect());
+        let commits = service.documents().activity().commits.clone();
         snapshot.histograms.push((
             "commit_duration_seconds",
             "Time to commit updates",
-            vec![(Labels::new(), buckets)],
+            vec![(Labels::new(), commits)],
         ));
     }
     let (mut registry, mut body) = (Registry::with_prefix("docfold"), String::new());

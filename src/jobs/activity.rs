@@ -4,29 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::rules::Verdict;
+use crate::histogram::Histogram;
 
 /// The upper bounds of the buckets, in seconds.
-const BOUNDS: [f64; 14] =
-    [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0, 86_400.0, f64::MAX];
-
-/// How many times fell into each bucket.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Histogram {
-    counts: [u64; BOUNDS.len()],
-    pub seconds: f64,
-}
-
-impl Histogram {
-    pub fn add(&mut self, time: Duration) {
-        self.counts[BOUNDS.partition_point(|bound| *bound < time.as_secs_f64())] += 1;
-        self.seconds += time.as_secs_f64();
-    }
-
-    /// Each bucket's bound and count.
-    pub fn buckets(&self) -> Vec<(f64, u64)> {
-        BOUNDS.into_iter().zip(self.counts).collect()
-    }
-}
+const BOUNDS: &[f64] =
+    &[0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0, 86_400.0];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
@@ -43,7 +25,7 @@ impl Default for Activity {
     fn default() -> Self {
         let names = ["succeeded", "failed", "transient", "unavailable", "crashed", "timed_out", "cancelled"];
         let outcomes = names.into_iter().map(|name| (name, 0)).collect();
-        Self { outcomes, waiting: Histogram::default(), running: Histogram::default() }
+        Self { outcomes, waiting: Histogram::new(BOUNDS), running: Histogram::new(BOUNDS) }
     }
 }
 

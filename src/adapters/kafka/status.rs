@@ -167,7 +167,7 @@ impl Shared {
             }
         }
         let mut activity = self.documents.activity();
-        activity.commit(took);
+        activity.commits.add(took);
         for letter in tally.dead_letters {
             activity.reject(letter.source, letter.url, &letter.reason);
         }
