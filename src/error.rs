@@ -64,3 +64,10 @@ pub(crate) fn excerpt(text: &str) -> String {
         None => format!("{text:?}"),
     }
 }
+
+/// The most bytes of a reject's reason that are kept, in a dead letter or for the dashboard.
+pub(crate) const MAX_REASON: usize = 512;
+
+pub(crate) fn clipped_reason(reason: &str) -> &str {
+    &reason[..reason.floor_char_boundary(MAX_REASON)]
+}

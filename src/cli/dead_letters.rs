@@ -13,7 +13,7 @@ use super::{Ending, Usage, show, terminal};
 use crate::adapters::kafka::KafkaOptions;
 use crate::adapters::kafka::dead_letters::{self, Filter, Letter};
 use crate::codec::Format;
-use crate::error::{Error, excerpt};
+use crate::error::{Error, MAX_REASON, excerpt};
 use crate::runtime::blocking;
 
 /// Read the records that were rejected on Kafka, or send them again
@@ -56,7 +56,11 @@ struct Choice {
 
 /// A redrive stores its filter, in little room.
 fn reason(text: &str) -> Result<String, String> {
-    if text.len() <= 512 { Ok(text.to_owned()) } else { Err("no reason is longer than 512 bytes".into()) }
+    if text.len() <= MAX_REASON {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("no reason is longer than {MAX_REASON} bytes"))
+    }
 }
 
 /// In milliseconds since 1970.

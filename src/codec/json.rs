@@ -18,7 +18,7 @@ pub(super) fn encode(document: &Document, out: &mut Vec<u8>) {
     let _ = serde_json::to_writer(out, document);
 }
 
-/// As `encode`, but an update that came without a Text is written without one.
+/// As `encode`, but an update that came without a Text is written with a null one.
 pub(super) fn encode_update(update: &Document, out: &mut Vec<u8>) {
     match update.lacks_text().then(|| serde_json::to_value(update)) {
         Some(Ok(mut object)) => {

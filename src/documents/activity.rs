@@ -8,14 +8,13 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::summary::Summary;
-use crate::error::excerpt;
+use crate::error::{clipped_reason, excerpt};
 use crate::histogram::Histogram;
 use crate::log_sampler::LogSampler;
 use crate::model::Outcome;
 use crate::watchdog::Watchdog;
 
 const KEPT_REJECTS: usize = 50;
-const MAX_REASON: usize = 512;
 
 /// The upper bounds of the commit latency's buckets, in seconds.
 const LATENCY_BOUNDS: &[f64] = &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5];
@@ -74,7 +73,7 @@ impl Activity {
     pub fn reject(&mut self, source: String, url: Option<String>, reason: &str) {
         self.summary.rejected += 1;
         self.rejects.truncate(KEPT_REJECTS - 1);
-        let reason = reason[..reason.floor_char_boundary(MAX_REASON)].to_owned();
+        let reason = clipped_reason(reason).to_owned();
         self.rejects.push_front(RecentReject { time: SystemTime::now(), source, url, reason });
     }
 }

@@ -8,12 +8,11 @@ use super::status::{DeadLetter, Tally};
 use super::topics::Layout;
 use super::{KafkaOptions, Step};
 use crate::codec::Format;
+use crate::error::clipped_reason;
 use crate::model::{Document, Output};
 
 /// More than the headers and the framing that we add to an output or to one part of a dead letter.
 const ADDED_HEADERS: usize = 160;
-/// What a dead letter's reason is cut to.
-const MAX_REASON: usize = 512;
 
 /// The largest output that both the output topic and the changelog take.
 #[derive(Clone, Copy)]
@@ -102,7 +101,7 @@ impl<'a> Publisher<'a> {
         let topic = &self.options.dead_letters;
         let capacity = self.producer.layout.capacity(topic).saturating_sub(ADDED_HEADERS);
         let source = record.source();
-        let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
+        let reason = clipped_reason(reason);
         let mut envelope =
             Outgoing { key: record.message.key(), value: &[], headers: record.passed_headers() };
         if envelope.size() > capacity / 2 {

@@ -153,6 +153,10 @@ impl Demand {
 }
 
 pub(crate) const PROBE_WINDOW: usize = 512;
+/// The bound on the payloads of one queue's jobs that are claimed ahead of a free worker.
+const SPARE_BYTES: usize = 4 << 20;
+/// The bound on [`Claims::next_due`].
+const LONGEST_SLEEP_MS: u64 = 86_400_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {

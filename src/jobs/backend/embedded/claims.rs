@@ -5,15 +5,12 @@ use std::time::Duration;
 use super::node_jobs::NodeJobs;
 use super::reservations::Reservation;
 use crate::error::Result;
-use crate::jobs::backend::{ClaimedJob, Claims, Demand, PROBE_WINDOW};
+use crate::jobs::backend::{ClaimedJob, Claims, Demand, LONGEST_SLEEP_MS, PROBE_WINDOW, SPARE_BYTES};
 use crate::jobs::rules;
 use crate::model::{Id, Job, JobRecord, QueueName};
 
 /// How many jobs one operation may promote, so that it does not hold up the others.
 const STEP: usize = 256;
-/// The bound on the payloads of one queue's jobs that are reserved ahead of a free worker.
-const SPARE_BYTES: usize = 4 << 20;
-const LONGEST_SLEEP_MS: u64 = 86_400_000;
 
 impl NodeJobs {
     pub fn claim(&mut self, queue: &QueueName, demand: Demand) -> Result<Claims> {

@@ -10,14 +10,11 @@ use super::notices::{BELOW_ALL, Notices};
 use super::rows::{self, EXTRA, Leased, columns};
 use super::ruling::Ruling;
 use crate::error::Result;
-use crate::jobs::backend::{ClaimedJob, Claims, Demand, PROBE_WINDOW};
+use crate::jobs::backend::{ClaimedJob, Claims, Demand, LONGEST_SLEEP_MS, PROBE_WINDOW, SPARE_BYTES};
 use crate::jobs::rules;
 use crate::jobs::rules::rate::Rate;
 use crate::model::{Id, QueueName};
 
-const LONGEST_SLEEP_MS: u64 = 86_400_000;
-/// The bound on the payloads of one queue's jobs that are claimed ahead of a free worker.
-const SPARE_BYTES: usize = 4 << 20;
 /// How soon to ask again while another node is claiming under the same rate.
 const RATE_RETRY: Duration = Duration::from_millis(10);
 
