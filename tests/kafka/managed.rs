@@ -1,7 +1,8 @@
 //! Kafka as a provider or another team runs it: with ACLs, caps, a public certificate and odd topics.
 
 use docfold::adapters::kafka::{Found, Kafka, KafkaOptions};
-use docfold::documents::{Documents, Limits};
+use docfold::codec::{Decoder, Format, MissingText};
+use docfold::documents::{Documents, ImportOptions, Limits};
 use docfold::{Document, Error};
 use futures::executor::block_on;
 
@@ -135,4 +136,21 @@ fn the_handle_sends_an_update_and_gets_its_document() {
     assert_eq!(block_on(kafka.get("unknown")), Ok(Found::Here(None)));
     block_on(kafka.stop()).unwrap();
     assert_eq!(deployment.outputs()["u"].len(), 1);
+}
+
+#[test]
+fn the_handle_skips_a_record_with_no_text_if_its_decoder_says_so() {
+    let (deployment, data) = (Deployment::new(1), tempfile::tempdir().unwrap());
+    let options = KafkaOptions::new(SHARED.address(), &deployment.input, &deployment.output);
+    let kafka = block_on(Kafka::start(options, Documents::builder(), &data)).unwrap();
+    let decoder = Decoder::new(Format::Json).missing_text(MissingText::Skip);
+    let revisit = decoder.decode(br#"{"Url": "u", "FetchTime": 20}"#).unwrap();
+    block_on(kafka.send(Document::new("u", 10, "text"))).unwrap();
+    block_on(kafka.send(revisit.clone())).unwrap();
+    block_on(kafka.import(revisit, ImportOptions::default())).unwrap();
+    deployment.drained();
+    let skipped = kafka.summary().skipped;
+    block_on(kafka.stop()).unwrap();
+    assert_eq!(deployment.outputs()["u"].len(), 1, "the text was erased");
+    assert_eq!(skipped, 2);
 }

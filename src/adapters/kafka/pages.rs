@@ -44,6 +44,9 @@ impl Kafka {
     pub async fn import(&self, document: Document, options: ImportOptions) -> Result<()> {
         let document = document.into_import(options);
         self.documents().limits().check_import(&document)?;
+        if self.skips(&document) {
+            return Ok(());
+        }
         self.sender().route(&document).await.map(drop)
     }
 
