@@ -1,4 +1,4 @@
-//! Shows that a page of a listing costs the same in any store, and that reprocessing takes little memory.
+//! Measures a page of a listing in a small store and in a large one, and the memory of a reprocessing.
 //!
 //! `cargo bench --bench page_scale [-- URLS]`
 

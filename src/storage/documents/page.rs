@@ -49,7 +49,7 @@ impl Page {
 }
 
 impl DocumentStore {
-    /// One step of `scan`, over the Urls that are `wanted`. Its cost does not depend on the store's size.
+    /// One step of `scan`, over the Urls that are `wanted`. It reads no more documents in a larger store.
     pub(crate) fn list(&self, scan: &Scan, wanted: impl Fn(&str) -> bool) -> Result<Listing> {
         // One more document than is asked for shows whether there is a next page.
         let mut step = Scan { limit: scan.limit + 1, ..scan.clone() };
