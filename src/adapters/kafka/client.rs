@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -212,10 +213,12 @@ pub(super) fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
 #[derive(Default)]
 pub(super) struct Logging {
     last_error: Mutex<Option<String>>,
+    has_logged: AtomicBool,
 }
 
 impl ClientContext for Logging {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.has_logged.store(true, Ordering::Relaxed);
         log(level, facility, message);
     }
 
@@ -250,8 +253,12 @@ impl Probe {
 
     /// Why the last connection failed, if one has since the last call.
     pub fn connection_error(&self) -> Option<String> {
-        while self.0.poll(Duration::from_millis(1)).is_some() {}
-        self.0.context().last_error.lock().take()
+        let context = self.0.context();
+        // A poll also returns nothing when log lines have used up its time, and an error may wait behind them.
+        while self.0.poll(Duration::from_millis(1)).is_some()
+            || context.has_logged.swap(false, Ordering::Relaxed)
+        {}
+        context.last_error.lock().take()
     }
 }
 
@@ -305,5 +312,21 @@ mod tests {
             let message = Probe::new(&options().set(key, "hunter2")).err().unwrap().to_string();
             assert!(message.contains(key) && !message.contains("hunter2"), "{message}");
         }
+    }
+
+    #[test]
+    #[cfg(feature = "cli")]
+    fn the_cause_of_a_failed_connection_is_found_behind_slow_log_lines() {
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let options = KafkaOptions::new(closed.to_string(), "in", "out").set("debug", "conf");
+        let probe = Probe::new(&options).unwrap();
+        assert!(probe.0.fetch_metadata(Some("in"), Duration::from_secs(2)).is_err());
+
+        let slow_log = tracing_subscriber::fmt().with_writer(|| {
+            std::thread::sleep(Duration::from_millis(2));
+            std::io::sink()
+        });
+        let cause = tracing::subscriber::with_default(slow_log.finish(), || probe.connection_error());
+        assert!(cause.as_ref().is_some_and(|cause| cause.contains("Connection refused")), "{cause:?}");
     }
 }
