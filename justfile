@@ -18,6 +18,10 @@ test-kafka:
 test-postgres:
     cargo test --test postgres -- --test-threads 4
 
+# Run the tests on real OpenSearch; needs Java 17, Maven and PostgreSQL
+test-opensearch:
+    cargo test --test opensearch -- --test-threads 4
+
 # Inject faults into daemons and three brokers under load, and check the outcome; needs Java 17, Maven and PostgreSQL
 chaos seeds="1-10" faults="30":
     CHAOS_SEEDS={{ seeds }} CHAOS_FAULTS={{ faults }} cargo test --release --test chaos -- --nocapture --test-threads 1
@@ -51,18 +55,20 @@ test-tutorial:
     cargo test --no-run
     tests/tutorial/run.sh target/debug/docfold
 
-# Check that the library still offers all that the last release did; builds cargo-semver-checks
-test-semver:
-    tests/semver.sh
+# Run examples/embedder.py with its model; needs jq, sqlite3 and the packages in examples/embedder-requirements.txt
+test-embedder:
+    cargo test --no-run
+    tests/embedder.sh target/debug/docfold
 
 # Install the committed tree from git and from its archive, embed it, and build each feature alone
 test-packaging:
     tests/packaging.sh
 
-# Check the Rust code's format and lints
+# Check the Rust code's format, imports and lints
 lint:
+    tests/layout.py
     cargo fmt --check
-    cargo clippy --all-targets --test kafka --test postgres --test chaos -- -D warnings
+    cargo clippy --all-targets --test kafka --test postgres --test opensearch --test chaos -- -D warnings
 
 # Fetch Apache Kafka and run it on loopback
 kafka port="9092":
@@ -74,12 +80,12 @@ postgres port="5433":
 
 # Measure how memory and time grow with documents, jobs, nodes and clients
 bench-scale:
-    cargo bench --bench fold_scale --bench page_scale --bench job_scale --bench node_scale --bench waiters
+    cargo bench --bench fold_scale --bench page_scale --bench delivery_latency --bench job_scale --bench node_scale --bench waiters
 
 # Watch memory, disk, threads and file descriptors under steady load
 soak minutes="20":
     cargo bench --bench soak -- {{ minutes }}
 
-# Compare with Kafka Streams, BullMQ, River and Graphile Worker; `just bench quick` takes a few minutes
+# Compare with Kafka Streams, BullMQ, River, Graphile Worker and direct indexing; `just bench quick` takes a few minutes
 bench *parts:
     cargo bench --bench compare -- {{ parts }}

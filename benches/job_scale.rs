@@ -7,7 +7,7 @@ mod common;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use docfold::jobs::{Id, Scheduler, SledJobs};
+use docfold::jobs::{Id, Queue, Scheduler, SledJobs};
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// As in the `docfold` binary.
@@ -70,7 +70,8 @@ async fn resume(data: &Path) {
 }
 
 async fn churn(data: &Path) {
-    let builder = Scheduler::builder().processor(nothing, 4).retention(Duration::from_secs(1));
+    let builder = Scheduler::builder()
+        .with_queue("default", Queue::new().processor(nothing, 4).retention(Duration::from_secs(1)));
     let scheduler = builder.start(SledJobs::open(data).await.unwrap()).await.unwrap();
     print!("disk MB after each 100,000 jobs that are kept for 1 s:");
     for _ in 0..12 {

@@ -28,7 +28,7 @@ fn jobs_per_second(server: &Postgres, count: usize) -> f64 {
     (0..JOBS).for_each(|_| drop(web.submit("", "")));
     let started = Instant::now();
     json(web.post("/v1/scheduler/resume", ""), 200);
-    while web.stats()["jobs"]["succeeded"] != JOBS {
+    while web.stats()["queues"]["default"]["succeeded"] != JOBS {
         std::thread::sleep(Duration::from_millis(50));
     }
     JOBS as f64 / started.elapsed().as_secs_f64()
@@ -38,8 +38,9 @@ fn takeover(server: &Postgres) -> Duration {
     let mut nodes = nodes(server, 2, "--job-lease 4s --threads 1 -- sleep 99");
     let webs: Vec<_> = nodes.iter_mut().map(Daemon::web).collect();
     let id = webs[0].submit("", "");
-    let holder =
-        support::eventually("it runs", || webs.iter().position(|web| web.stats()["jobs"]["busy"] == 1));
+    let holder = support::eventually("it runs", || {
+        webs.iter().position(|web| web.stats()["queues"]["default"]["busy"] == 1)
+    });
     let killed = Instant::now();
     nodes[holder].kill();
     support::eventually("it runs again", || (webs[1 - holder].job(&id)["attempts"] == 2).then_some(()));

@@ -58,7 +58,10 @@ fn main() {
         }
     }
     for stats in webs.map(|web| web.stats()) {
-        println!("{} outputs, {} jobs run", stats["documents"]["emitted"], stats["jobs"]["processed"]);
+        println!(
+            "{} outputs, {} jobs run",
+            stats["documents"]["emitted"], stats["queues"]["default"]["processed"]
+        );
     }
     daemons.iter_mut().for_each(Daemon::stop);
 }

@@ -74,7 +74,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Updates with no Text have emptied pages. Check the settings field and missing-text."
+          summary: "Blank texts have emptied pages. Check the settings field and missing-text."
 
       - alert: DocfoldQueueNearlyFull
         expr: max by (job, queue) (docfold_queue_jobs{status="queued"} / ignoring (status) docfold_queue_max_queued_jobs) > 0.8
@@ -82,7 +82,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "The queue {{ $labels.queue }} is nearly full. With change jobs, a full queue stops all updates."
+          summary: "The queue {{ $labels.queue }} is nearly full. With change jobs, a full queue falls behind the documents."
 
       - alert: DocfoldJobsWaiting
         expr: max by (job, queue) (docfold_queue_oldest_queued_job_age_seconds) > 3600
@@ -107,6 +107,22 @@ groups:
           severity: critical
         annotations:
           summary: "The processor of the queue {{ $labels.queue }} is unavailable."
+
+      - alert: DocfoldQueueStuck
+        expr: max by (job, queue) (docfold_queue_stuck) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No job of the queue {{ $labels.queue }} ends, and its workers are all busy. /v1/stats names the jobs."
+
+      - alert: DocfoldPagesFailed
+        expr: max by (job, queue) (docfold_queue_oldest_failed_page_age_seconds) > 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Pages have been out of step in the queue {{ $labels.queue }} for an hour. `docfold doc list --out-of-step` shows them."
 
       - alert: DocfoldQueuePaused
         expr: max by (job, queue) (docfold_queue_paused) == 1

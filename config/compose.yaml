@@ -1,4 +1,5 @@
-# docfold, Kafka and PostgreSQL on one machine. Nothing is replicated, and Kafka has no sign-in.
+# docfold, Kafka, PostgreSQL and OpenSearch on one machine. Nothing is replicated, and Kafka and OpenSearch
+# have no sign-in.
 # docs/deployment.md shows how to start and use it.
 name: docfold
 
@@ -7,8 +8,7 @@ services:
     build:
       context: ..
       dockerfile: config/Dockerfile
-    # Put your own processor in place of sha256sum.
-    command: [serve, --, sha256sum]
+    command: [serve]
     environment:
       DOCFOLD_TOKEN: ${DOCFOLD_TOKEN:?set it to a long random secret}
       DOCFOLD_JOBS_DATABASE: postgres://docfold:${POSTGRES_PASSWORD:?set it to random letters and digits}@postgres/docfold
@@ -16,7 +16,7 @@ services:
       DOCFOLD_INPUT_TOPIC: updates
       DOCFOLD_OUTPUT_TOPIC: documents
       DOCFOLD_KAFKA_FORMAT: json
-      DOCFOLD_CHANGE_JOBS: text
+      DOCFOLD_INDEX_URL: http://opensearch:9200/pages
       DOCFOLD_ADVERTISED_URL: http://docfold:7070
     ports:
       - 127.0.0.1:7070:7070
@@ -85,7 +85,22 @@ services:
       start_period: 1m
     restart: unless-stopped
 
+  # docfold need not wait for it, since pages wait while it is away.
+  opensearch:
+    image: opensearchproject/opensearch:2.19.6
+    environment:
+      discovery.type: single-node
+      DISABLE_SECURITY_PLUGIN: "true"
+      DISABLE_INSTALL_DEMO_CONFIG: "true"
+      OPENSEARCH_JAVA_OPTS: -Xms1g -Xmx1g
+    ports:
+      - 127.0.0.1:9200:9200
+    volumes:
+      - opensearch:/usr/share/opensearch/data
+    restart: unless-stopped
+
 volumes:
   docfold:
+  opensearch:
   kafka:
   postgres:

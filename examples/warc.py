@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Turns WARC files into updates. Needs warcio.
 
-    python3 warc.py crawl/*.warc.gz | docfold fold --extended-fields --time-unit ms
+    python3 warc.py crawl/*.warc.gz | docfold fold --time-unit ms
 
 A revisit record has no body: it only names the digest of an earlier one. So give the files oldest first,
 and include the ones that the revisits refer to.

@@ -8,15 +8,10 @@
 //! | `files` | JSON and protobuf, files and pipes, and changed documents as jobs |
 //! | `kafka` | the Kafka adapter |
 //! | `http` | the routes and the dashboard |
-//! | `processors` | the command and HTTP processors |
+//! | `processors` | commands, workers, services and search indexes as processors |
 //! | `postgres` | jobs on PostgreSQL |
 //! | `cli-fold` | a `docfold` binary that has only the command `fold` |
 //! | `cli`, the default | all of those, and the whole binary |
-
-#![cfg_attr(
-    not(feature = "cli"),
-    allow(dead_code, unused_imports, reason = "only the full build uses every internal item")
-)]
 
 #[cfg(feature = "files")]
 pub mod adapters;
@@ -26,32 +21,33 @@ pub mod cli;
 #[cfg(feature = "files")]
 pub mod codec;
 pub mod documents;
-mod error;
-mod failpoint;
+#[cfg(feature = "files")]
+mod file;
 #[cfg(any(all(test, feature = "http"), feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
-mod histogram;
 #[cfg(feature = "http")]
 pub mod http;
-#[cfg(any(feature = "processors", feature = "kafka"))]
-mod http_client;
 pub mod jobs;
-mod log_sampler;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod model;
-#[cfg(test)]
-mod probe;
-#[cfg(feature = "processors")]
-pub mod processors;
-mod runtime;
+mod service;
 mod storage;
-mod watchdog;
+mod support;
+
+/// Ready processors, so that the slow operation can be in any language.
+#[cfg(feature = "processors")]
+pub mod processors {
+    pub use crate::jobs::processors::{CommandProcessor, HttpProcessor, IndexProcessor, WorkerProcessor};
+}
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use documents::{Document, Documents};
-pub use error::{Error, Result};
 pub use jobs::Scheduler;
+
+pub use crate::support::error::{Error, Result};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

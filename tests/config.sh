@@ -23,6 +23,7 @@ if ! warnings=$(systemd-analyze verify "$scratch/docfold.service" 2>&1) || [ -n 
 fi
 
 tests/kafka/broker.sh target/tmp/kafka/shared
+tests/opensearch/node.sh
 ln -s "$PWD/target/tmp/kafka/lib" "$scratch/lib"
 # PostgreSQL may run as another user, who must reach its directory.
 chmod 755 "$scratch"

@@ -1,7 +1,8 @@
 //! A contender's processes, with a group and an output topic of their own.
 
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};

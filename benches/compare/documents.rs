@@ -6,13 +6,12 @@ use docfold::Document;
 use rdkafka::producer::Producer;
 use rdkafka::{Message, Offset};
 
-use crate::Plan;
-use crate::common;
 use crate::contender::{CEILING, Contender, STREAMS};
 use crate::report::{Better, Report};
 use crate::support::PATIENCE;
 use crate::topics::{self, Input, Outputs, PARTITIONS};
 use crate::workload::{HOT, Size, Workload};
+use crate::{Plan, common};
 
 const RATE: &str = "updates/s";
 const RATE_PER_CPU: &str = "updates per CPU-second";

@@ -16,6 +16,7 @@ mod contender;
 mod corpus;
 mod documents;
 mod failover;
+mod index;
 mod jobs;
 mod latency;
 mod report;
@@ -40,7 +41,7 @@ struct Plan {
     contenders: &'static [&'static str],
 }
 
-const PARTS: [&str; 8] = ["hot", "cold", "small", "pages", "corpus", "latency", "failover", "jobs"];
+const PARTS: [&str; 9] = ["hot", "cold", "small", "pages", "corpus", "latency", "failover", "jobs", "index"];
 
 fn peer(arguments: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run.sh"));
@@ -62,13 +63,13 @@ fn main() {
         contenders: if given("alone") { &[DOCFOLD] } else { &[DOCFOLD, STREAMS] },
     };
     let wanted = |part: &str| given(part) || !PARTS.into_iter().any(given);
-    if !given("alone") {
+    if !given("alone") && PARTS.into_iter().any(|part| part != "index" && wanted(part)) {
         assert!(peer(&["build"]).status().unwrap().success());
         assert!(peer(&["versions"]).status().unwrap().success());
     }
 
     let mut report = Report::default();
-    if PARTS.into_iter().any(|part| part != "jobs" && wanted(part)) {
+    if PARTS.into_iter().any(|part| !["jobs", "index"].contains(&part) && wanted(part)) {
         documents::warm_the_broker();
     }
     for workload in WORKLOADS.into_iter().filter(|workload| wanted(workload.name)) {
@@ -88,6 +89,12 @@ fn main() {
     }
     if wanted("jobs") {
         jobs::compare(&plan, &jobs::Selection::of(&arguments), &mut report);
+    }
+    if wanted("index") {
+        match std::env::var("DOCFOLD_TEST_CORPUS") {
+            Ok(corpus) => index::compare(&plan, &corpus, &mut report),
+            Err(_) => eprintln!("leaving out the indexes, because DOCFOLD_TEST_CORPUS names no file"),
+        }
     }
     let chart = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
     std::fs::write(chart, report.chart()).unwrap();

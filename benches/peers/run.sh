@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds and runs the programs that docfold is compared with. Needs Java 17, Maven, Node 20 and Go;
+# Builds and runs the programs that docfold is compared with. Needs Java 17, Maven, Node 20, Go and Python;
 # lint also needs checkstyle and shellcheck.
 #
 #   run.sh build | versions | lint
@@ -7,6 +7,7 @@
 #   run.sh bullmq REDIS_PORT JOBS THREADS BATCH
 #   run.sh river POSTGRES_URL JOBS THREADS BATCH
 #   run.sh graphile POSTGRES_URL JOBS THREADS BATCH
+#   run.sh index DOCFOLD CORPUS RUNS
 #
 # streams runs until SIGTERM. Options in STREAMS_JAVA_OPTIONS override its JVM settings.
 # bullmq, river and graphile print the seconds from the first submit to the last stored completion.
@@ -63,7 +64,7 @@ lint() {
     shellcheck "$here/run.sh" || status=1
     compile_java "$out/streams/lint" || status=1
     # Google's checks are all warnings, which do not change checkstyle's exit status.
-    report=$(checkstyle -c /google_checks.xml "$here/streams/Fold.java" "$root"/tests/kafka/java/*.java) || status=1
+    report=$(checkstyle -c /google_checks.xml "$here/streams/Fold.java" "$root"/tests/*/java/*.java) || status=1
     if echo "$report" | grep -E '^\[(WARN|ERROR)\]'; then status=1; fi
     if gofmt -l "$here/river" | grep .; then status=1; fi
     go -C "$here/river" vet . || status=1
@@ -102,6 +103,11 @@ graphile)
     # Without this variable, Graphile Worker formats a log line for every job that succeeds.
     export NO_LOG_SUCCESS=1
     exec node "$here/graphile/jobs.js" "$@"
+    ;;
+index)
+    python3 -m venv "$out/python"
+    "$out/python/bin/pip" install -q -r "$root/benches/index/requirements.txt" >&2
+    exec "$out/python/bin/python" -B "$root/benches/index/run.py" "$@"
     ;;
 river) exec "$out/river" "$@" ;;
 *) usage ;;

@@ -2,9 +2,12 @@
 
 use clap::Subcommand;
 
+use super::Ending;
+use super::client::{doc, job, wait};
+use super::daemon::{lifecycle, serve};
 use super::settings::layers::QueueTables;
 use super::settings::queue_tables::named_queues;
-use super::{Ending, daemon, dead_letters, doc, export, import, job, serve};
+use super::transfer::{backup, dead_letters, export, import};
 
 #[derive(Subcommand)]
 pub(super) enum FullCommand {
@@ -14,7 +17,10 @@ pub(super) enum FullCommand {
     Check(serve::Serve),
     Export(export::Export),
     Import(import::Import),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     Doc(doc::Doc),
+    Wait(wait::Wait),
     Job(job::JobArgs),
     DeadLetters(dead_letters::DeadLetters),
     /// Show what a running daemon is doing
@@ -27,10 +33,13 @@ impl FullCommand {
             serve.jobs.named = named_queues(queues)?;
         }
         match self {
-            Self::Serve(serve) => daemon::run(serve).await,
+            Self::Serve(serve) => lifecycle::run(serve).await,
             Self::Check(serve) => serve.check().await,
             Self::Export(export) => export.run().await,
             Self::Import(import) => import.run().await,
+            Self::Backup(backup) => backup.run().await,
+            Self::Restore(restore) => restore.run().await,
+            Self::Wait(wait) => wait.run().await,
             Self::Doc(doc) => doc.run().await,
             Self::Job(job) => job.run().await,
             Self::DeadLetters(letters) => letters.run().await,

@@ -1,42 +1,17 @@
 //! Arguments, terminal output and exit status. Not part of the library's API.
 
 #[cfg(feature = "cli")]
-mod client;
+pub(crate) mod client;
 #[cfg(feature = "cli")]
-mod daemon;
-#[cfg(feature = "cli")]
-mod dead_letters;
-#[cfg(feature = "cli")]
-mod doc;
-#[cfg(feature = "cli")]
-mod export;
-mod fold;
+pub(crate) mod daemon;
+mod ending;
+pub(crate) mod fold;
 #[cfg(feature = "cli")]
 mod full;
-#[cfg(feature = "cli")]
-mod import;
-mod input;
-#[cfg(feature = "cli")]
-mod job;
-#[cfg(feature = "cli")]
-mod job_events;
-#[cfg(feature = "cli")]
-mod location;
-#[cfg(feature = "cli")]
-mod many_jobs;
-mod output;
-#[cfg(feature = "cli")]
-mod pages;
-#[cfg(feature = "cli")]
-mod serve;
-#[cfg(feature = "cli")]
-mod server;
 mod settings;
+pub(crate) mod terminal;
 #[cfg(feature = "cli")]
-mod show;
-mod signals;
-mod terminal;
-mod url_set;
+pub(crate) mod transfer;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -45,6 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::ending::{Ending, Usage};
 use self::settings::{layers, misspelt};
 
 /// Folds out-of-order updates of web pages, and runs durable jobs.
@@ -65,7 +41,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Fold(Box<fold::Fold>),
+    Fold(Box<fold::command::Fold>),
     #[cfg(feature = "cli")]
     #[command(flatten)]
     Full(Box<full::FullCommand>),
@@ -76,20 +52,6 @@ enum Command {
     },
 }
 
-/// How a command that did not fail ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    Done,
-    SomeRejected,
-    /// This signal stopped it with work left.
-    Interrupted(u8),
-}
-
-/// An error in how docfold was called.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     match run() {
@@ -97,7 +59,7 @@ pub fn main() -> ExitCode {
         Ok(Ending::SomeRejected) => ExitCode::from(3),
         Ok(Ending::Interrupted(signal)) => ExitCode::from(128 + signal),
         Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
+            terminal::stderr::note(format_args!("error: {error:#}"));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }
@@ -106,7 +68,7 @@ pub fn main() -> ExitCode {
 fn run() -> anyhow::Result<Ending> {
     #[cfg_attr(not(feature = "cli"), allow(unused_variables, reason = "only the daemon has queues"))]
     let (cli, queues) = layers::parse::<Cli>()?;
-    terminal::start_logs(&cli.logs, cli.command.is_the_daemon())?;
+    terminal::stderr::start_logs(&cli.logs, cli.command.is_the_daemon())?;
     misspelt::warn_of_variables(&layers::variables(&Cli::command()));
     raise_descriptor_limit();
     actix_rt::System::new().block_on(async {

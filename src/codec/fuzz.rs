@@ -30,7 +30,7 @@ pub(crate) fn check(bytes: &[u8]) {
     for format in [Format::Json, Format::Protobuf] {
         let exact = Decoder::new(format).first_fetch_time(FirstFetchTime::Exact).time_unit(TimeUnit::Seconds);
         let _ = exact.decode(bytes);
-        let _ = Decoder::new(format).extended_fields(true).keep_fields("x=6".parse()).decode(bytes);
+        let _ = Decoder::new(format).keep_fields("x=6".parse()).decode(bytes);
         check_other_shapes(bytes, format);
         let records = read(bytes, &exact, usize::MAX);
         // A damaged compressed stream yields more or less before it fails.
@@ -43,7 +43,12 @@ pub(crate) fn check(bytes: &[u8]) {
             assert_eq!(exact.decode(&encoded), Ok(document));
         }
         let narrow = Decoder::new(format).limits(Limits::default().record_bytes(40));
-        assert!(read(bytes, &narrow, 7).iter().flatten().all(|document| document.size() <= 40));
+        assert!(
+            read(bytes, &narrow, 7)
+                .iter()
+                .flatten()
+                .all(|document| document.url.len() + document.text.len() <= 40)
+        );
     }
 }
 
@@ -60,8 +65,9 @@ fn check_other_shapes(bytes: &[u8], format: Format) {
     for update in read(bytes, &decoder.missing_text(MissingText::Skip), usize::MAX).into_iter().flatten() {
         let mut encoded = Vec::new();
         format.encode_update(&update, &mut encoded);
-        let again = Decoder::new(format).extended_fields(true).decode(&encoded);
-        assert_eq!(again.map(|again| (again.lacks_text(), again)), Ok((update.lacks_text(), update)));
+        let again = Decoder::new(format).decode(&encoded);
+        // A record that is to be skipped is never passed on.
+        assert!(update.is_skipped() || again.as_ref() == Ok(&update), "{update:?} became {again:?}");
     }
 }
 

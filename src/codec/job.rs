@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
 use crate::model::{Job, JobRecord};
+use crate::support::error::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExportedJob {

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::keys::Key;
-use crate::error::{Error, Result, excerpt};
+use super::json::keys::Key;
+use crate::support::error::{Error, Result, excerpt};
 
 /// The protobuf field numbers that are left to users.
 const USER_NUMBERS: std::ops::RangeInclusive<u32> = 6..=99;

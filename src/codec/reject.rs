@@ -4,8 +4,9 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Flaw, Format, Frame};
-use crate::error::{Error, excerpt};
+use super::{Decoder, Flaw, Format, Frame};
+use crate::model::Document;
+use crate::support::error::{Error, excerpt};
 
 /// A record that was set aside.
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub struct Reject {
     pub url: Option<String>,
     /// Why it was rejected.
     pub reason: String,
-    /// The record as it was read.
+    /// The record as it was read. If it was valid, and its page has rejected it, it is as docfold writes it.
     pub bytes: Vec<u8>,
     /// Whether `bytes` is only the start of a record that was too large or too deep to hold.
     pub truncated: bool,
@@ -31,6 +32,20 @@ impl Reject {
         let (source, reason, bytes) = (source.to_owned(), reason.to_string(), frame.bytes.to_vec());
         let truncated = matches!(frame.flaw, Some(Flaw::TooLarge | Flaw::TooDeep));
         Self { source, position: frame.position, url: None, reason, bytes, truncated, format }
+    }
+
+    /// For a valid `update` that its page has rejected. The bytes that it was read from are gone by then.
+    pub(crate) fn of_update(
+        source: &str,
+        position: u64,
+        update: &Document,
+        reason: &Error,
+        format: Format,
+    ) -> Self {
+        let mut bytes = Vec::new();
+        format.encode_update(update, &mut bytes);
+        let frame = Frame { position, bytes: &bytes, flaw: None };
+        Self { url: Decoder::new(format).url_in(&bytes), ..Self::of(source, &frame, reason, format) }
     }
 
     fn unit(&self) -> &'static str {
@@ -52,13 +67,13 @@ impl Reject {
 
 impl fmt::Display for Reject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (source, unit, position, reason) = (&self.source, self.unit(), self.position, &self.reason);
+        write!(f, "{}, {} {}: {}", self.source, self.unit(), self.position, self.reason)?;
         match &self.url {
-            Some(url) => write!(f, "{source}, {unit} {position}: {reason}: Url {url:?}"),
-            None if self.bytes.is_empty() => write!(f, "{source}, {unit} {position}: {reason}"),
+            Some(url) => write!(f, ": Url {url:?}"),
+            None if self.bytes.is_empty() => Ok(()),
             None => {
-                let start = excerpt(&String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(400)]));
-                write!(f, "{source}, {unit} {position}: {reason}: {start}")
+                let start = String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(400)]);
+                write!(f, ": {}", excerpt(&start))
             }
         }
     }

@@ -2,17 +2,18 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::summary::Summary;
-use crate::error::{clipped_reason, excerpt};
-use crate::histogram::Histogram;
-use crate::log_sampler::LogSampler;
+use super::fold::summary::Summary;
 use crate::model::Outcome;
-use crate::watchdog::Watchdog;
+use crate::support::error::{clipped_reason, excerpt};
+use crate::support::histogram::Histogram;
+use crate::support::log_sampler::LogSampler;
+use crate::support::watchdog::Watchdog;
 
 const KEPT_REJECTS: usize = 50;
 
@@ -27,23 +28,32 @@ pub(crate) struct Instruments {
     pub live_actors: Arc<AtomicUsize>,
     pub watchdog: Watchdog,
     pub erasure_log: Arc<LogSampler>,
+    pub has_warned_of_sightings: Arc<AtomicBool>,
 }
 
 impl Instruments {
     /// Counts the outcomes of a batch that has been committed.
     pub fn record(&self, outcomes: &[Outcome]) {
-        self.activity.lock().summary += Summary::of(outcomes);
+        let summary = Summary::of(outcomes);
+        self.activity.lock().summary += summary;
+        if summary.unmatched > 0 && !self.has_warned_of_sightings.swap(true, Relaxed) {
+            tracing::warn!(
+                "a record with no Text names a Url that has no live page; only a full fetch can bring its text, and \
+         further such records are only counted"
+            );
+        }
         for output in outcomes.iter().filter_map(Outcome::output) {
             if output.erases_text && self.erasure_log.admits("erased texts") {
                 tracing::warn!(
                     url = %excerpt(output.document.url()),
-                    "a record with no Text has erased a page's text; --missing-text skip would keep it"
+                    "a blank text has erased a page's text; a record with no Text keeps it, under --missing-text keep"
                 );
             }
         }
     }
 }
 
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
 #[derive(Clone)]
 pub(crate) struct RecentReject {
     pub time: SystemTime,

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Addr, Arbiter};
 use tokio::sync::oneshot;
@@ -10,10 +12,11 @@ use super::activity::Instruments;
 use super::actors::shard::Shard;
 use super::actors::supervisor::DocumentSupervisor;
 use super::handle::Documents;
-use crate::error::{Error, Result};
+use super::outbox::Outbox;
 use crate::model::Limits;
-use crate::runtime::{Runtime, start_ordered};
 use crate::storage::{DatabaseOptions, DocumentStore, Role, StoreOptions};
+use crate::support::error::{Error, Result};
+use crate::support::runtime::{Runtime, start_ordered};
 
 const MAX_SHARDS: usize = 256;
 
@@ -26,6 +29,7 @@ pub struct DocumentsBuilder {
     pub(crate) limits: Limits,
     role: Role,
     min_free_disk: u64,
+    pub(crate) erase_within: Duration,
 }
 
 impl Default for DocumentsBuilder {
@@ -36,6 +40,7 @@ impl Default for DocumentsBuilder {
             limits: Limits::default(),
             role: Role::OnlyCopy,
             min_free_disk: DatabaseOptions::default().min_free_bytes,
+            erase_within: DatabaseOptions::default().erase_within,
         }
     }
 }
@@ -68,6 +73,11 @@ impl DocumentsBuilder {
         Self { min_free_disk: bytes, ..self }
     }
 
+    /// The time within which a purged text leaves the store's files. The default is an hour.
+    pub fn erase_within(self, erase_within: Duration) -> Self {
+        Self { erase_within, ..self }
+    }
+
     /// Opens or creates `documents/` in the data directory `data`.
     pub async fn open(self, data: impl AsRef<Path>) -> Result<Documents> {
         self.start(Some(data.as_ref().to_owned())).await
@@ -79,6 +89,7 @@ impl DocumentsBuilder {
     }
 
     /// Opens a store that can be rebuilt from `origin`, so commits are written behind.
+    #[cfg(any(feature = "kafka", feature = "cli-fold"))]
     pub(crate) async fn open_cache(mut self, data: &Path, origin: String) -> Result<Documents> {
         self.role = Role::Cache(origin);
         self.open(data).await
@@ -88,8 +99,8 @@ impl DocumentsBuilder {
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             return Err(Error::Invalid(format!("shards must be from 1 to {MAX_SHARDS}")));
         }
-        let limits = self.limits.clone();
-        let (runtime, (supervisor, store, instruments)) =
+        let (limits, is_only_copy) = (self.limits.clone(), self.role == Role::OnlyCopy);
+        let (runtime, (supervisor, store, instruments, outbox)) =
             Runtime::start("documents", async move |arbiters| {
                 let store = self.open_store(data.as_deref())?;
                 let instruments = Instruments::default();
@@ -100,13 +111,23 @@ impl DocumentsBuilder {
                     arbiters.push(arbiter);
                     shards.push(shard.await?);
                 }
-                let write_behind = self.role != Role::OnlyCopy;
-                let supervisor =
-                    DocumentSupervisor::over(shards, store.clone(), write_behind, instruments.clone());
-                Ok((start_ordered(supervisor), store, instruments))
+                let outbox = is_only_copy.then(|| Outbox::open(&store).map(Arc::new)).transpose()?;
+                let supervisor = DocumentSupervisor::over(
+                    shards,
+                    store.clone(),
+                    !is_only_copy,
+                    outbox.clone(),
+                    instruments.clone(),
+                );
+                Ok((start_ordered(supervisor), store, instruments, outbox))
             })
             .await?;
-        Ok(Documents::new(runtime, supervisor, store, limits, instruments))
+        let documents = Documents::new(runtime, supervisor, store, limits, instruments, outbox);
+        // The markers in a cache may be out of date until it has been restored.
+        if is_only_copy {
+            documents.load_blocked_prefixes(|_| true).await?;
+        }
+        Ok(documents)
     }
 
     /// The store has a quarter of the budget.
@@ -116,6 +137,7 @@ impl DocumentsBuilder {
             role: self.role.clone(),
             memory_bytes: self.memory_budget / 4,
             min_free_bytes: self.min_free_disk,
+            erase_within: self.erase_within,
         };
         DocumentStore::open(&data.join("documents"), &options)
     }

@@ -4,8 +4,8 @@ use actix::prelude::*;
 
 use super::actors::supervisor::{Changed, SubscribeToOutputs};
 use super::handle::Documents;
-use crate::error::Result;
 use crate::model::Document;
+use crate::support::error::Result;
 
 /// Folds one update, and answers as [`Documents::process`] does.
 #[derive(Debug, Message)]

@@ -9,18 +9,24 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::activity::{Activity, Instruments};
-use super::actors::shard::{Lookup, PassivateAll};
+use super::actors::shard::Lookup;
+#[cfg(feature = "kafka")]
+use super::actors::shard::PassivateAll;
 use super::actors::supervisor::{Close, DocumentSupervisor, StageBatch, WriteAll};
-use super::batch::StagedBatch;
-use super::delivery::{Delivery, Sink};
-use super::folding::Folding;
-use super::staging::{Entrance, STAGED_BYTES, Stager};
-use super::summary::Summary;
-use crate::error::{Error, Result};
-use crate::model::{Document, Limits, Output};
-use crate::runtime::{Runtime, blocking};
+use super::fold::batch::StagedBatch;
+use super::fold::delivery::Delivery;
+use super::fold::folding::{Effect, Folding, Publish};
+#[cfg(feature = "kafka")]
+use super::fold::staging::Stager;
+use super::fold::staging::{Entrance, STAGED_BYTES};
+use super::fold::summary::Summary;
+use super::outbox::Outbox;
+use crate::model::{Action, Arrival, Command, Document, Limits, Output};
 use crate::storage::DocumentStore;
-use crate::watchdog::Watchdog;
+use crate::support::error::{Error, Result};
+use crate::support::runtime::{Runtime, blocking};
+#[cfg(any(feature = "http", feature = "kafka"))]
+use crate::support::watchdog::Watchdog;
 
 /// Folds one update at a time. Depend on this where a test should be able to stand in for
 /// [`Documents`].
@@ -52,6 +58,8 @@ struct RunningDocuments {
     store: Mutex<Option<DocumentStore>>,
     limits: Limits,
     instruments: Instruments,
+    /// A cache has none, since its changes are recorded where it is rebuilt from.
+    outbox: Option<Arc<Outbox>>,
 }
 
 impl Documents {
@@ -61,10 +69,17 @@ impl Documents {
         store: DocumentStore,
         limits: Limits,
         instruments: Instruments,
+        outbox: Option<Arc<Outbox>>,
     ) -> Self {
         let permits = Arc::new(Semaphore::new(STAGED_BYTES));
         let entrance = Entrance { runtime: Arc::new(runtime), supervisor, permits };
-        Self(Arc::new(RunningDocuments { entrance, store: Mutex::new(Some(store)), limits, instruments }))
+        Self(Arc::new(RunningDocuments {
+            entrance,
+            store: Mutex::new(Some(store)),
+            limits,
+            instruments,
+            outbox,
+        }))
     }
 
     /// Folds `update`, and returns the Url's new state, or `None` if nothing changed.
@@ -78,41 +93,42 @@ impl Documents {
     pub async fn process(&self, update: Document) -> Result<Option<Document>> {
         let update = update.into_update();
         self.0.limits.check(&update)?;
-        let (changed, sink) = self.fold(vec![update], LastOutput(None)).await?;
-        // An output may be left from a round that was rolled back.
-        Ok(sink.0.filter(|_| changed == [true]))
+        let (mut effects, last) = self.fold(Delivery::new(vec![update])).await?;
+        match effects.pop() {
+            Some(Effect::Changed) => Ok(last),
+            Some(Effect::Rejected(reason)) => Err(Error::Invalid(reason)),
+            // There may be an output of a round that was rolled back.
+            _ => Ok(None),
+        }
     }
 
-    /// Folds `documents`, which have been checked, into `sink`. It returns whether each yielded an
-    /// output, and the sink. It goes on if the caller gives up, so that no other caller's batch rolls back.
-    pub(crate) async fn fold<S: Sink + 'static>(
-        &self,
-        documents: Vec<Document>,
-        mut sink: S,
-    ) -> Result<(Vec<bool>, S)> {
+    /// Folds `delivery`, whose documents have been checked. It returns what became of each, and the last
+    /// output. It goes on if the caller gives up, so that no other caller's batch rolls back.
+    pub(crate) async fn fold(&self, delivery: Delivery) -> Result<(Vec<Effect>, Option<Document>)> {
         // Waiting here, where a caller can still give up, bounds the work that goes on without one.
         // The room is not kept, because staging takes it for itself.
-        drop(self.0.entrance.room_for(&documents).await?);
+        drop(self.0.entrance.room_for(delivery.documents.iter()).await?);
         let handle = self.clone();
         let work = async move {
-            let changed = handle.fold_into(documents, &mut sink).await?;
-            Ok((changed, sink))
+            let mut last = LastOutput(None);
+            let effects = handle.fold_into(delivery, &mut last).await?;
+            Ok((effects, last.0))
         };
         self.runtime().detach(work).await
     }
 
     /// As `fold`, on the caller's own task.
-    pub(super) async fn fold_into(
+    pub(crate) async fn fold_into(
         &self,
-        documents: Vec<Document>,
-        sink: &mut (impl Sink + ?Sized),
-    ) -> Result<Vec<bool>> {
+        delivery: Delivery,
+        sink: &mut (impl Publish + ?Sized),
+    ) -> Result<Vec<Effect>> {
         let (sender, deliveries) = mpsc::channel(1);
-        let _ = sender.try_send(Delivery::new(documents));
+        let _ = sender.try_send(delivery);
         drop(sender);
-        let mut changed = Vec::new();
-        self.folding().run(deliveries, sink, |report| changed.extend(report.changed)).await?;
-        Ok(changed)
+        let mut effects = Vec::new();
+        self.folding().run(deliveries, sink, |report| effects.extend(report.effects)).await?;
+        Ok(effects)
     }
 
     /// The committed state of `url`, which may be [deleted](Document::is_deleted).
@@ -136,17 +152,21 @@ impl Documents {
     /// # Ok(()) }
     /// ```
     pub async fn stage(&self, updates: impl IntoIterator<Item = Document>) -> Result<StagedBatch> {
-        self.stage_import(updates.into_iter().map(Document::into_update).collect::<Vec<_>>()).await
+        self.stage_checked(updates.into_iter().map(Arrival::update).collect()).await
     }
 
     /// As [`stage`](Self::stage), for documents that were folded elsewhere: each stands for its whole
     /// range from first fetch time to fetch time.
     pub async fn stage_import(&self, documents: impl IntoIterator<Item = Document>) -> Result<StagedBatch> {
-        let documents: Vec<Document> = documents.into_iter().map(Document::normalised).collect();
-        for document in &documents {
-            self.0.limits.check_import(document)?;
+        let import = |document| Arrival::new(document, Command::new(Action::Import));
+        self.stage_checked(documents.into_iter().map(import).collect()).await
+    }
+
+    async fn stage_checked(&self, arrivals: Vec<Arrival>) -> Result<StagedBatch> {
+        for arrival in &arrivals {
+            self.0.limits.check_import(&arrival.document)?;
         }
-        self.0.entrance.stage(StageBatch::verbatim(documents)).await
+        self.0.entrance.stage(StageBatch::of(arrivals)).await
     }
 
     /// The bounds that updates are held to.
@@ -157,6 +177,22 @@ impl Documents {
     /// What has been committed since the start.
     pub fn summary(&self) -> Summary {
         self.activity().summary
+    }
+
+    /// How many pages are stored and not deleted.
+    pub fn live_pages(&self) -> u64 {
+        self.0.outbox.as_ref().map_or(0, |outbox| outbox.committed.borrow().live_pages)
+    }
+
+    /// Whether both handles lead to the same actors.
+    #[cfg(feature = "files")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn outbox(&self) -> Option<&Arc<Outbox>> {
+        self.0.outbox.as_ref()
     }
 
     /// How many document actors are in memory.
@@ -180,12 +216,14 @@ impl Documents {
     }
 
     /// For an adapter that publishes and commits in transactions of its own.
+    #[cfg(feature = "kafka")]
     pub(crate) fn stager(&self) -> Stager {
         Stager::new(self.0.entrance.clone())
     }
 
     /// Stops every actor once it has written its state, so that the store can be written to directly.
     /// No batch may be staged.
+    #[cfg(feature = "kafka")]
     pub(crate) async fn passivate_all(&self) -> Result<()> {
         self.supervisor().send(PassivateAll).await?
     }
@@ -224,11 +262,13 @@ impl Documents {
     }
 
     /// Watches the actors' steps, and those of the adapter that feeds them.
+    #[cfg(any(feature = "http", feature = "kafka"))]
     pub(crate) fn watchdog(&self) -> &Watchdog {
         &self.0.instruments.watchdog
     }
 
     /// Fails if the store has, or if its disk is nearly full.
+    #[cfg(any(feature = "http", feature = "kafka"))]
     pub(crate) fn health(&self) -> Result<()> {
         self.store()?.check_space()
     }
@@ -241,12 +281,12 @@ impl DocumentProcessor for Documents {
     }
 }
 
-/// A sink that only remembers.
+/// It publishes nothing, and only remembers.
 struct LastOutput(Option<Document>);
 
 #[async_trait]
-impl Sink for LastOutput {
-    async fn publish(&mut self, mut outputs: Vec<Output>) -> Result<()> {
+impl Publish for LastOutput {
+    async fn publish_all(&mut self, mut outputs: Vec<Output>) -> Result<()> {
         self.0 = outputs.pop().map(|output| output.document);
         Ok(())
     }

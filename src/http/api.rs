@@ -2,26 +2,29 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use actix_web::http::StatusCode;
 
-use super::body::Inbox;
-use super::problem::{Answer, Problem};
-use super::query::Query;
-use super::response::Outbox;
-use super::tokens::{Grant, Tokens};
-use super::waiting::Waiters;
-use crate::adapters::jobs::ChangeJobs;
-#[cfg(feature = "kafka")]
-use crate::adapters::kafka::{Kafka, ResultTopic};
-use crate::adapters::service::DocumentService;
-use crate::codec::{Decoder, Format, TimeUnit};
+use super::jobs::waiting::Waiters;
+use super::middleware::body::Inbox;
+use super::middleware::problem::{Answer, Problem};
+use super::middleware::response::Outbox;
+use super::middleware::tokens::{Grant, Tokens};
+use super::operations::disk::DataDirectory;
+use crate::codec::{Decoder, Format};
 use crate::documents::Documents;
-use crate::error::{Error, Result};
 use crate::jobs::Scheduler;
-use crate::watchdog::StepAge;
+#[cfg(feature = "kafka")]
+use crate::kafka::{Kafka, ResultTopic};
+use crate::service::change_jobs::ChangeJobs;
+use crate::service::deployment::Deployment;
+use crate::service::embedded::Embedded;
+use crate::service::facade::Service;
+use crate::support::error::{Error, Result};
+use crate::support::watchdog::StepAge;
 
 const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// `/readyz` fails once a step has taken this long, or half of the stall timeout if that is less.
@@ -33,7 +36,9 @@ pub(super) const STORAGE_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Default)]
 #[must_use]
 pub struct ApiBuilder {
-    documents: Option<DocumentService>,
+    documents: Option<Documents>,
+    /// It is served instead of `documents`, since its own can be reached in no other way.
+    kafka: Option<Arc<dyn Deployment>>,
     scheduler: Option<Scheduler>,
     default_queue_is_closed: bool,
     #[cfg(feature = "kafka")]
@@ -49,18 +54,13 @@ pub struct ApiBuilder {
 impl ApiBuilder {
     /// Serves documents from an embedded store.
     pub fn documents(self, documents: Documents) -> Self {
-        // Kafka stays, if it was given: its documents can be reached in no other way.
-        let on_kafka = self.documents.filter(DocumentService::is_distributed);
-        Self {
-            documents: on_kafka.or(Some(DocumentService::Embedded { documents, change_jobs: None })),
-            ..self
-        }
+        Self { documents: Some(documents), ..self }
     }
 
     /// Serves documents from Kafka: updates go to the input topic, and lookups to the Url's owner.
     #[cfg(feature = "kafka")]
     pub fn kafka(self, kafka: Kafka) -> Self {
-        Self { documents: Some(DocumentService::Kafka(kafka)), ..self }
+        Self { kafka: Some(Arc::new(kafka)), ..self }
     }
 
     /// Serves jobs. A request that names no queue is for the one that `scheduler` stands for.
@@ -79,7 +79,7 @@ impl ApiBuilder {
         Self { result_topic: Some(result_topic), ..self }
     }
 
-    /// Queues jobs for the updates that are folded into the embedded store.
+    /// Has `change_jobs` [follow](ChangeJobs::follow) the embedded store.
     pub fn change_jobs(self, change_jobs: ChangeJobs) -> Self {
         Self { change_jobs: Some(change_jobs), ..self }
     }
@@ -107,11 +107,6 @@ impl ApiBuilder {
         Self { data: Some(data.into()), ..self }
     }
 
-    /// Converts dates in updates to this unit.
-    pub fn time_unit(self, unit: TimeUnit) -> Self {
-        Self { decoder: self.decoder.time_unit(unit), ..self }
-    }
-
     /// Reads updates with these settings, the time unit included. The format is always JSON, and the
     /// limits are those of the documents.
     pub fn decoder(self, decoder: Decoder) -> Self {
@@ -125,23 +120,28 @@ impl ApiBuilder {
     }
 
     /// The API, to be cloned into each of the server's workers.
-    pub fn build(mut self) -> Api {
-        if let Some(DocumentService::Embedded { change_jobs, .. }) = &mut self.documents {
-            *change_jobs = self.change_jobs.or(self.scheduler.clone().map(ChangeJobs::without_updates));
-        }
+    pub fn build(self) -> Api {
+        let unfed = |scheduler| ChangeJobs::without_updates(scheduler, self.default_queue_is_closed);
+        let change_jobs = self.change_jobs.or_else(|| self.scheduler.as_ref().map(unfed));
+        let embedded = |documents: Documents| {
+            let deliveries = change_jobs.map(|jobs| jobs.start_following(&documents));
+            Arc::new(Embedded { documents, deliveries }) as Arc<dyn Deployment>
+        };
+        let deployment = self.kafka.or_else(|| self.documents.map(embedded));
         let mut decoder = self.decoder.format(Format::Json);
-        if let Some(service) = &self.documents {
-            decoder = decoder.limits(service.documents().limits().clone());
+        if let Some(deployment) = &deployment {
+            decoder = decoder.limits(deployment.documents().limits().clone());
         }
+        let data_without_scheduler = self.data.clone().filter(|_| self.scheduler.is_none());
         Api(Arc::new(State {
-            documents: self.documents,
+            service: deployment.map(|deployment| Service { deployment, data_without_scheduler }),
             scheduler: self.scheduler,
             default_queue_is_closed: self.default_queue_is_closed,
             #[cfg(feature = "kafka")]
             result_topic: self.result_topic,
             tokens: self.tokens,
             hosts: self.hosts,
-            data: self.data,
+            data: self.data.map(DataDirectory::new),
             decoder,
             stall_timeout: self.stall_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT),
             inbox: Inbox::new(),
@@ -158,15 +158,15 @@ impl ApiBuilder {
 #[derive(Clone)]
 pub struct Api(pub(super) Arc<State>);
 
-pub(super) struct State {
-    pub documents: Option<DocumentService>,
+pub(crate) struct State {
+    pub service: Option<Service>,
     pub scheduler: Option<Scheduler>,
     default_queue_is_closed: bool,
     #[cfg(feature = "kafka")]
     result_topic: Option<ResultTopic>,
     pub tokens: Option<Tokens>,
     pub hosts: Vec<String>,
-    pub data: Option<PathBuf>,
+    pub data: Option<DataDirectory>,
     pub decoder: Decoder,
     stall_timeout: Duration,
     inbox: Inbox,
@@ -190,30 +190,30 @@ impl Api {
 }
 
 impl State {
-    pub fn documents(&self) -> Answer<&DocumentService> {
-        self.documents
+    pub fn deployment(&self) -> Answer<&dyn Deployment> {
+        Ok(&*self.service()?.deployment)
+    }
+
+    pub fn service(&self) -> Answer<&Service> {
+        self.service
             .as_ref()
             .ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, "this server holds no documents"))
     }
 
     pub fn scheduler(&self) -> Answer<&Scheduler> {
-        let advice =
-            "no processor is configured; start with `docfold serve -- COMMAND` or `--processor-url URL`";
+        let advice = "no processor is configured; start with `docfold serve -- COMMAND`, `--processor-url URL` or `--index-url URL`";
         self.scheduler.as_ref().ok_or_else(|| Problem::new(StatusCode::NOT_IMPLEMENTED, advice))
     }
 
-    /// The queue that `?queue=` names.
-    pub fn queue(&self, query: &Query) -> Answer<Scheduler> {
-        self.queue_named(query.one::<String>("queue")?.as_deref())
-    }
-
-    pub fn queue_named(&self, name: Option<&str>) -> Answer<Scheduler> {
+    /// The queue of that name, or the one for requests that name none.
+    pub fn queue(&self, name: Option<&str>) -> Answer<Scheduler> {
         let scheduler = self.scheduler()?;
         Ok(scheduler.in_queue(name.unwrap_or(scheduler.queue_name()))?)
     }
 
-    /// Fails if nothing could ever run a new job of `queue`.
-    pub fn check_open(&self, queue: &Scheduler) -> Answer<()> {
+    /// As `queue`, but it fails if nothing could ever run a new job there.
+    pub fn open_queue(&self, name: Option<&str>) -> Answer<Scheduler> {
+        let queue = self.queue(name)?;
         if self.default_queue_is_closed && queue.queue_name() == self.scheduler()?.queue_name() {
             let others: Vec<String> =
                 queue.queues().skip(1).map(|other| other.queue_name().to_owned()).collect();
@@ -221,7 +221,22 @@ impl State {
                 format!("the queue default has no processor; name one of the others: {}", others.join(", "));
             return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, advice));
         }
-        Ok(())
+        Ok(queue)
+    }
+
+    /// The queue of that name, or else the one that an operator means by the index's.
+    pub fn fed_queue(&self, name: Option<&str>) -> Answer<String> {
+        let scheduler = self.scheduler()?;
+        let name = name.map_or_else(
+            || self.service()?.deliveries()?.usual_queue(scheduler.queue_name()).map_err(Problem::from),
+            Ok,
+        )?;
+        Ok(scheduler.in_queue(name)?.queue_name().to_owned())
+    }
+
+    /// Where a large request is kept while it is worked on.
+    pub fn scratch_directory(&self) -> PathBuf {
+        self.data.as_ref().map_or_else(std::env::temp_dir, |data| data.path.clone())
     }
 
     /// How many ends the result topic does not have yet, if there is one.
@@ -246,11 +261,11 @@ impl State {
     /// Why this instance should get no traffic, if there is a reason.
     pub async fn readiness(&self) -> Result<()> {
         self.accepting()?;
-        if let Some(documents) = &self.documents {
-            documents.readiness()?;
+        if let Ok(deployment) = self.deployment() {
+            deployment.readiness()?;
         }
         if let Some(step) = self.stuck_for(SLOWEST_READY_STEP.min(self.stall_timeout / 2)) {
-            return Err(Error::Overloaded(step.to_string()));
+            return Err(Error::Unavailable(step.to_string()));
         }
         let Some(scheduler) = &self.scheduler else { return Ok(()) };
         let silent = |_| Error::Storage(format!("the job storage has not answered in {STORAGE_TIMEOUT:?}"));
@@ -260,13 +275,13 @@ impl State {
     /// Why this instance should be restarted, if there is a reason.
     pub fn liveness(&self) -> Result<()> {
         match self.stuck_for(self.stall_timeout) {
-            Some(step) => Err(Error::Overloaded(format!("{step} (stall-timeout)"))),
+            Some(step) => Err(Error::Unavailable(format!("{step} (stall-timeout)"))),
             None => Ok(()),
         }
     }
 
     fn stuck_for(&self, limit: Duration) -> Option<StepAge> {
-        let documents = self.documents.as_ref().map(|service| service.documents().watchdog());
+        let documents = self.deployment().ok().map(|deployment| deployment.documents().watchdog());
         let jobs = self.scheduler.as_ref().map(Scheduler::watchdog);
         documents
             .into_iter()

@@ -2,21 +2,21 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::jobs;
-use super::query::Query;
-use crate::jobs::{Filter, FindOperator, Job};
+use super::jobs::single::{ListQuery, SubmitQuery, criteria};
+use super::middleware::query::{QueueQuery, parse};
+use crate::jobs::{Filter, Job};
 
-/// A query is refused or understood, and any text survives being sent as a value.
+/// A query is refused or understood, and any text but the empty one survives being sent as a value.
 pub(crate) fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let job = jobs::options(&text).map(|new| new.job).unwrap_or_default();
+    let job = parse(&text).and_then(SubmitQuery::into_job).map(|new| new.job).unwrap_or_default();
     let _ = job.check();
-    let criteria = Query::parse(&text, &["where"]).and_then(|query| query.all::<FindOperator>("where"));
+    let criteria = parse(&text).and_then(|query: ListQuery| criteria(query.r#where, query.queue));
     if let Ok(filter) = Filter::<Job>::new(&criteria.unwrap_or_default()) {
         filter.matches(&job);
     }
-    let query = Query::parse(&format!("url={}", utf8_percent_encode(&text, NON_ALPHANUMERIC)), &["url"]);
-    assert_eq!(query.and_then(|query| query.one::<String>("url")).ok().flatten().as_deref(), Some(&*text));
+    let query = parse::<QueueQuery>(&format!("queue={}", utf8_percent_encode(&text, NON_ALPHANUMERIC)));
+    assert_eq!(query.ok().and_then(|query| query.queue).unwrap_or_default(), text);
 }
 
 pub(crate) fn samples() -> Vec<Vec<u8>> {

@@ -12,34 +12,25 @@
 //! ```
 
 mod api;
-mod assets;
-mod batch;
-mod body;
-mod documents;
-mod events;
+mod dashboard;
+pub(crate) mod documents;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
-mod guard;
-mod job_views;
-mod jobs;
-mod many_jobs;
-mod metrics;
-mod operations;
-mod pages;
-mod problem;
-mod query;
-mod response;
+pub(crate) mod jobs;
+pub(crate) mod middleware;
+pub(crate) mod operations;
 mod routes;
-pub(crate) mod tokens;
-mod waiting;
 
 pub use api::{Api, ApiBuilder};
+
 #[cfg(feature = "cli")]
-pub(crate) use events::EventList;
-pub(crate) use job_views::{JobList, JobView, Submitted};
+pub(crate) use self::documents::in_step::{ProgressView, StandingView};
 #[cfg(feature = "cli")]
-pub(crate) use many_jobs::{MAX_BATCH_JOBS, SweepAnswer};
+pub(crate) use self::documents::pages::{PagesAnswer, PagesRequest, PrefixList};
 #[cfg(feature = "cli")]
-pub(crate) use pages::{PagesAnswer, PagesRequest};
+pub(crate) use self::jobs::events::EventList;
 #[cfg(feature = "cli")]
-pub(crate) use waiting::{ClientSocket, descriptor_limit};
+pub(crate) use self::jobs::many::{MAX_BATCH_JOBS, SweepAnswer};
+pub(crate) use self::jobs::views::{JobList, JobView, Submitted};
+#[cfg(feature = "cli")]
+pub(crate) use self::jobs::waiting::{ClientSocket, descriptor_limit};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::rules::Verdict;
-use crate::histogram::Histogram;
+use crate::support::histogram::Histogram;
 
 /// The upper bounds of the buckets, in seconds.
 const BOUNDS: &[f64] =
@@ -42,10 +42,10 @@ impl Activity {
         let outcome = match (interruption, verdict) {
             (Some(Interruption::TimedOut), _) => "timed_out",
             (Some(Interruption::FromOutside), _) | (_, Verdict::Cancelled | Verdict::Released) => "cancelled",
-            (_, Verdict::Succeeded(_)) => "succeeded",
+            (_, Verdict::Succeeded(_) | Verdict::SucceededOnRepeat(_)) => "succeeded",
             (_, Verdict::Failed(_)) => "failed",
             (_, Verdict::Faulted(..)) => "transient",
-            (_, Verdict::Unavailable(..)) => "unavailable",
+            (_, Verdict::Unavailable(..) | Verdict::Refused(_)) => "unavailable",
             (_, Verdict::Crashed(_) | Verdict::Lost) => "crashed",
         };
         *self.outcomes.entry(outcome).or_default() += 1;

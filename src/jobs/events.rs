@@ -1,15 +1,18 @@
 //! How a backend tells its schedulers, its subscribers and those who wait that something has happened.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use actix::{Message, Recipient};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::error::excerpt;
-use crate::log_sampler::LogSampler;
 use crate::model::{Id, Job, JobState, QueueName};
+use crate::support::error::excerpt;
+use crate::support::log_sampler::LogSampler;
+
+const LOGGED_KEY_BYTES: usize = 2048;
 
 /// Tells a subscriber that a job has its final status, on stable storage.
 #[derive(Clone, Debug, Message)]
@@ -117,7 +120,8 @@ impl Events {
     pub fn log_failure(&self, job: &Job) {
         if job.status == JobState::Failed && self.failures.admits("failures of jobs") {
             let error = excerpt(job.error.as_deref().unwrap_or_default());
-            tracing::warn!(job = %job.id, queue = %job.queue, attempts = job.attempts, %error, "a job has failed");
+            let key = job.key.as_deref().map(|key| &key[..key.floor_char_boundary(LOGGED_KEY_BYTES)]);
+            tracing::warn!(job = %job.id, queue = %job.queue, key, attempts = job.attempts, %error, "a job has failed");
         }
     }
 

@@ -16,41 +16,42 @@
 pub(crate) mod activity;
 pub mod actors;
 mod backend;
-mod builder;
+pub(crate) mod batch;
 mod clock;
+pub(crate) mod embedded;
 mod events;
-mod following;
-mod gateway;
-mod handle;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 mod processor;
-mod queue;
+#[cfg(feature = "processors")]
+pub(crate) mod processors;
 mod rules;
+pub(crate) mod scheduler;
 mod storage;
-mod sweep;
-mod throttle;
 
-pub use actors::storage_messages::Submit;
-#[cfg(feature = "cli")]
-pub(crate) use backend::Backend;
-pub use backend::embedded::{SledJobs, SledJobsBuilder};
 pub use backend::event_log::EventPage;
 #[cfg(feature = "kafka")]
 pub(crate) use backend::event_log::Reader;
-#[cfg(feature = "postgres")]
-pub use backend::postgres::{PostgresJobs, PostgresJobsBuilder};
+#[cfg(feature = "files")]
+pub(crate) use backend::{Backend, TrySearch};
 pub use backend::{Page, Stats};
-pub use builder::SchedulerBuilder;
+pub use batch::{Batch, BatchProcessor, JobOutcome};
 pub use events::Finished;
-pub use handle::Scheduler;
 pub use processor::{JobContext, ProcessError, ProcessErrorKind, Processor, with_context};
-pub use queue::Queue;
 #[cfg(feature = "http")]
-pub(crate) use rules::arrival::payload_too_large;
+pub(crate) use rules::arrival::{Placement, payload_too_large};
 pub use rules::rate::Rate;
-pub use storage::{MemoryStorage, SledStorage, Storage};
-pub use sweep::{Sweep, Swept};
+pub use storage::{BackendStorage, JobBackend, MemoryStorage, SledStorage, Storage, StorageRole};
 
+pub use self::embedded::messages::Submit;
+pub use self::embedded::{SledJobs, SledJobsBuilder};
+#[cfg(feature = "postgres")]
+pub use self::postgres::{PostgresJobs, PostgresJobsBuilder};
+pub use self::scheduler::builder::SchedulerBuilder;
+pub use self::scheduler::handle::Scheduler;
+pub use self::scheduler::queue::Queue;
+pub use self::scheduler::sweep::{Sweep, Swept};
 pub use crate::model::{
     Accepted, Field, FieldValue, Filter, FindOperator, Id, Job, JobEvent, JobRecord, JobState, NewJob,
-    Searchable, Status,
+    PageCounts, Searchable, Status,
 };

@@ -56,7 +56,7 @@ where
 ///
 /// Anything that displays converts into one, so `?` works. That means bad input: the job fails, and
 /// is never retried.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ProcessError {
     kind: ProcessErrorKind,
     message: String,
@@ -73,6 +73,8 @@ pub enum ProcessErrorKind {
     Transient,
     /// See [`ProcessError::unavailable`].
     Unavailable,
+    /// See [`ProcessError::refused`].
+    Refused,
     /// See [`ProcessError::crashed`].
     Crashed,
 }
@@ -85,7 +87,7 @@ impl<E: Display> From<E> for ProcessError {
 
 impl ProcessError {
     /// The processor failed on this input, and may not the next time. This job alone waits, with a
-    /// growing delay, and fails at [`max_attempts`](super::SchedulerBuilder::max_attempts).
+    /// growing delay, and fails at [`max_attempts`](super::Queue::max_attempts).
     pub fn transient(reason: impl Display) -> Self {
         Self::new(ProcessErrorKind::Transient, reason, None)
     }
@@ -104,6 +106,12 @@ impl ProcessError {
     /// As [`unavailable`](Self::unavailable), with a delay of at least `delay`.
     pub fn unavailable_for(reason: impl Display, delay: Duration) -> Self {
         Self::new(ProcessErrorKind::Unavailable, reason, Some(delay))
+    }
+
+    /// The processor turned the job down, as it would turn down every job if its credentials or its address were
+    /// wrong. The job fails if that happens again while other jobs succeed. Otherwise it is an outage.
+    pub fn refused(reason: impl Display) -> Self {
+        Self::new(ProcessErrorKind::Refused, reason, None)
     }
 
     /// Whatever did the work died. The job runs again, up to the limit on crashes.
@@ -131,6 +139,10 @@ impl ProcessError {
     }
 }
 
+pub(crate) fn result_too_large(limit: usize) -> ProcessError {
+    format!("the result is over the limit of {limit} bytes (max-result-size)").into()
+}
+
 /// What a processor may know of the attempt.
 #[derive(Clone, Debug)]
 pub struct JobContext {
@@ -138,6 +150,7 @@ pub struct JobContext {
     pub(crate) attempt: u32,
     pub(crate) cancellation: CancellationToken,
     pub(crate) max_result_bytes: usize,
+    pub(crate) has_timeout: bool,
     job: Arc<Job>,
 }
 
@@ -159,6 +172,7 @@ impl JobContext {
         Self {
             id: job.id,
             attempt: job.attempts.saturating_add(1),
+            has_timeout: false,
             job: Arc::new(job),
             cancellation: CancellationToken::new(),
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
@@ -208,6 +222,12 @@ impl JobContext {
         self.job.traceparent.as_deref()
     }
 
+    #[cfg(feature = "processors")]
+    pub(crate) fn is_a_change_job(&self) -> bool {
+        self.job.is_a_change_job()
+    }
+
+    #[cfg(any(feature = "http", feature = "processors"))]
     pub(crate) fn content_type(&self) -> &'static str {
         if self.job.is_a_change_job() { "application/json" } else { "application/octet-stream" }
     }
@@ -223,7 +243,13 @@ impl JobContext {
         self.cancellation.cancelled().await;
     }
 
-    pub(crate) fn result_too_large(&self) -> ProcessError {
-        format!("the result is over the limit of {} bytes (max-result-size)", self.max_result_bytes).into()
+    /// `outcome`, unless its result is over the limit.
+    pub(crate) fn bounded(&self, outcome: Result<Vec<u8>, ProcessError>) -> Result<Vec<u8>, ProcessError> {
+        match outcome {
+            Ok(result) if result.len() > self.max_result_bytes => {
+                Err(result_too_large(self.max_result_bytes))
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -6,24 +6,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::Backend;
-use crate::error::Result;
-use crate::model::{Filter, FindOperator, Id, Searchable};
-use crate::runtime::{Runtime, blocking};
+use super::rules::arrival::Placement;
+use crate::model::{Filter, FindOperator, Id, JobRecord, Searchable};
 use crate::storage::Table;
+use crate::support::error::Result;
+use crate::support::runtime::{Runtime, blocking};
 
 /// Keeps values by id, and finds them by their fields.
 ///
-/// Any `Storage<JobRecord>` serves a scheduler, which then reads every job at its start, holds them
-/// all in memory, and writes each change through. It never removes one, it tries a change that the
-/// storage refuses again until it is taken, and it must be the storage's only scheduler.
-///
-/// [`SledJobs`](super::SledJobs) and `PostgresJobs` have none of those costs, whether or not they are
-/// in a `Box<dyn Storage<JobRecord>>`. Inside a type of your own, they count as a plain storage.
+/// Any `Storage<JobRecord>` serves a scheduler, in the way that its [`role`](Self::role) says.
 #[async_trait]
 pub trait Storage<T: Searchable>: Send + Sync + 'static {
     /// Inserts or replaces a value, under a new id if none is given. It returns once the value is
@@ -37,9 +34,12 @@ pub trait Storage<T: Searchable>: Send + Sync + 'static {
     /// [`Filter`] checks and applies them.
     async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>>;
 
-    #[doc(hidden)]
-    fn backend(&self) -> Option<OwnBackend> {
-        None
+    /// How a scheduler is to use this storage. The default is [`StorageRole::Plain`], with a warning in the
+    /// log. To keep the expiry of a storage that you wrap, return that storage's role.
+    fn role(&self) -> StorageRole {
+        let storage = std::any::type_name::<Self>();
+        tracing::warn!(storage, "jobs never expire in a plain storage; implement Storage::role to choose");
+        StorageRole::Plain
     }
 }
 
@@ -57,13 +57,60 @@ impl<T: Searchable + Send + 'static> Storage<T> for Box<dyn Storage<T>> {
         (**self).find_ids(criteria).await
     }
 
-    fn backend(&self) -> Option<OwnBackend> {
-        (**self).backend()
+    fn role(&self) -> StorageRole {
+        (**self).role()
     }
 }
 
-/// Is how a storage of this crate hands its backend to a scheduler. No other crate can name or make one.
-pub struct OwnBackend(pub(crate) Arc<dyn Backend>);
+/// How a scheduler uses a `Storage<JobRecord>`.
+#[non_exhaustive]
+pub enum StorageRole {
+    /// The scheduler holds every job in memory, and writes each change through until the storage takes it.
+    /// It never removes a job, and it must be the storage's only scheduler.
+    Plain,
+    /// The scheduler works on the backend itself, with indexes and expiry, and calls no other method of the
+    /// storage. [`SledJobs`](super::SledJobs) and `PostgresJobs` have this role.
+    Backend(JobBackend),
+}
+
+/// The backend of a [`SledJobs`](super::SledJobs) or a `PostgresJobs`.
+#[derive(Clone)]
+pub struct JobBackend(pub(crate) Arc<dyn Backend>);
+
+/// A storage that is a whole backend for a scheduler. Each is a `Storage<JobRecord>` with the role
+/// [`StorageRole::Backend`]. A wrapper that implements this in place of [`Storage`] loses nothing.
+pub trait BackendStorage: Send + Sync + 'static {
+    /// The backend.
+    fn backend(&self) -> &JobBackend;
+}
+
+impl BackendStorage for JobBackend {
+    fn backend(&self) -> &JobBackend {
+        self
+    }
+}
+
+#[async_trait]
+impl<S: BackendStorage> Storage<JobRecord> for S {
+    async fn store(&self, mut record: JobRecord, id: Option<Id>) -> Result<Id> {
+        let id = id.unwrap_or_else(Id::now_v7);
+        record.job.id = id;
+        record.job.check()?;
+        self.backend().0.put(record, Placement::Replace).await.map(|_| id)
+    }
+
+    async fn get(&self, id: Id) -> Result<Option<JobRecord>> {
+        self.backend().0.record(id).await
+    }
+
+    async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>> {
+        self.backend().0.clone().jobs(criteria.to_vec()).map_ok(|job| job.id).try_collect().await
+    }
+
+    fn role(&self) -> StorageRole {
+        StorageRole::Backend(self.backend().clone())
+    }
+}
 
 /// Values in memory, which its clones share.
 pub struct MemoryStorage<T>(Arc<RwLock<BTreeMap<Id, T>>>);
@@ -102,6 +149,10 @@ impl<T: Searchable + Clone + Send + Sync + 'static> Storage<T> for MemoryStorage
     async fn find_ids(&self, criteria: &[FindOperator]) -> Result<Vec<Id>> {
         let filter = Filter::<T>::new(criteria)?;
         Ok(self.0.read().iter().filter(|(_, value)| filter.matches(value)).map(|(id, _)| *id).collect())
+    }
+
+    fn role(&self) -> StorageRole {
+        StorageRole::Plain
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 /// The name of the header, in HTTP and in Kafka.
+#[cfg(any(feature = "http", feature = "kafka", feature = "processors"))]
 pub(crate) const TRACEPARENT: &str = "traceparent";
 
 /// A valid `traceparent`. It is kept as numbers, so it can do no harm in a header or a variable.

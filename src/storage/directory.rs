@@ -6,10 +6,12 @@
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const MARKER: &str = "FORMAT";
 const LOCK: &str = "LOCK";
@@ -20,8 +22,8 @@ pub(super) const SALVAGED: &str = "salvaged";
 /// A copy of the database that is being made or tried.
 pub(super) const DRAFT: &str = "draft";
 
-/// Opening writes a little, so it needs some room, but must work where new data is refused.
-const MIN_FREE_TO_OPEN: u64 = 8 << 20;
+/// Opening and purging write a little, so they need some room, but must work where new data is refused.
+const LAST_FREE_BYTES: u64 = 8 << 20;
 
 /// Long enough for a process that was just killed to let go.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -41,6 +43,8 @@ pub(crate) struct Directory {
     /// The format that was found, if a database was completely set up here before.
     pub format: Option<u32>,
     pub role: Role,
+    /// The first damage that has been found.
+    damage: OnceLock<String>,
     _lock: File,
 }
 
@@ -48,7 +52,7 @@ impl Directory {
     /// `latest` is the newest format that this kind of database has.
     pub fn open(path: &Path, role: &Role, latest: u32) -> Result<Self> {
         let failed = |error| io_error(path, &error);
-        fs::create_dir_all(path).map_err(failed)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         let marked = path.join(MARKER).exists();
         if !marked && !path.join(LOCK).exists() && fs::read_dir(path).map_err(failed)?.next().is_some() {
             return Err(Error::Storage(format!(
@@ -56,8 +60,8 @@ impl Directory {
                 path.display()
             )));
         }
-        let _lock = lock(path)?;
-        let mut directory = Self { path: path.to_owned(), format: None, role: role.clone(), _lock };
+        let mut directory = Self::locked(path, role)?;
+        close_to_others(path);
         if let Some((format, found)) = directory.read_marker(latest)? {
             directory.format = Some(format);
             directory.check_role(&found)?;
@@ -70,6 +74,11 @@ impl Directory {
             }
         }
         Ok(directory)
+    }
+
+    fn locked(path: &Path, role: &Role) -> Result<Self> {
+        let _lock = lock(path)?;
+        Ok(Self { path: path.to_owned(), format: None, role: role.clone(), damage: OnceLock::new(), _lock })
     }
 
     fn check_role(&self, found: &Role) -> Result<()> {
@@ -132,7 +141,13 @@ impl Directory {
         }
     }
 
+    /// What is wrong with the files, if an error has been due to them and not to the system.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
     pub fn damaged(&self, why: impl Display) -> Error {
+        self.damage.get_or_init(|| why.to_string());
         Error::Storage(format!("{} is damaged: {why}; restore it from a backup", self.path.display()))
     }
 
@@ -174,11 +189,12 @@ pub(super) fn remove_files(path: &Path, wanted: impl Fn(&str) -> bool) -> Result
 }
 
 /// Checks the lock, the format and the role of a directory, if it has been set up.
+#[cfg(feature = "cli")]
 pub(super) fn inspect(path: &Path, role: &Role, latest: u32) -> Result<()> {
     if !path.join(MARKER).exists() {
         return Ok(());
     }
-    let directory = Directory { path: path.to_owned(), format: None, role: role.clone(), _lock: lock(path)? };
+    let directory = Directory::locked(path, role)?;
     directory.read_marker(latest)?.map_or(Ok(()), |(_, found)| directory.check_role(&found))
 }
 
@@ -191,13 +207,29 @@ pub(super) fn latest_salvage(path: &Path) -> PathBuf {
     path
 }
 
-pub(super) fn check_space_to_open(path: &Path, min_free_bytes: u64) -> Result<()> {
-    check_space(path, min_free_bytes.min(MIN_FREE_TO_OPEN))
+/// Takes every right away from users outside the directory's group, which a container may rely on.
+fn close_to_others(path: &Path) {
+    let close = || match path.metadata()?.permissions().mode() {
+        mode if mode & 0o007 != 0 => fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o007)),
+        _ => Ok(()),
+    };
+    if let Err(error) = close() {
+        tracing::warn!(directory = %path.display(), %error, "cannot close a directory to other users");
+    }
+}
+
+/// Fails if there is not even the little room that opening and purging need.
+pub(super) fn check_last_space(path: &Path, min_free_bytes: u64) -> Result<()> {
+    check_space(path, min_free_bytes.min(LAST_FREE_BYTES))
+}
+
+pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 pub(super) fn check_space(path: &Path, needed: u64) -> Result<()> {
-    let disk = rustix::fs::statvfs(path).map_err(|error| io_error(path, &error.into()))?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let free = free_bytes(path).map_err(|error| io_error(path, &error))?;
     if free >= needed {
         return Ok(());
     }
@@ -205,6 +237,11 @@ pub(super) fn check_space(path: &Path, needed: u64) -> Result<()> {
         "the disk of {} is nearly full: {free} bytes are free and {needed} must be (min-free-disk)",
         path.display()
     )))
+}
+
+/// Puts a file's contents, or a directory's entries, on stable storage.
+pub(super) fn sync_path(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }
 
 fn lock(path: &Path) -> Result<File> {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::kv::{Kv, MemoryKv, Value};
-use super::lsm::intact_records;
-use super::sled::segment;
+use super::documents::lsm::intact_records;
+use super::jobs::kv::{Kv, MemoryKv, Value};
+use super::jobs::sled::segment;
 use super::{DocumentStore, Index, JobStore};
-use crate::error::Result;
 use crate::model::{
     Digest, Document, Head, Id, Job, JobRecord, JobState, KeyState, QueueName, Scan, UrlRange,
 };
+use crate::support::error::Result;
 
 fn long_url() -> String {
     "u".repeat(1100)
@@ -37,7 +37,7 @@ fn filled() -> Result<Arc<MemoryKv>> {
         let mut jobs = JobStore::open(kv.clone())?;
         let (id, key) = (Id::from_u128(number), Some("key".to_owned()));
         let job = Job { id, key, labels: [("a".into(), "b".into())].into(), ..Job::default() };
-        jobs.set_key_state(Digest::of("key"), &KeyState::of(&job))?;
+        jobs.set_key_state(&job.queue, Digest::of("key"), Some(&KeyState::of(&job)))?;
         jobs.add_event(&job)?;
         jobs.insert(&JobRecord { job, payload: payload.to_owned().into(), result: None }, false)?;
         jobs.set_reserved(&[id])?;

@@ -5,28 +5,27 @@ mod documents;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod jobs;
-mod journal;
-mod kv;
-mod lsm;
 mod record;
-mod sled;
-mod table;
 
 use std::io;
+#[cfg(feature = "cli")]
 use std::path::Path;
 
-pub(crate) use self::sled::database::{DatabaseOptions, SledDatabase};
 pub(crate) use directory::Role;
 pub use documents::DocumentStore;
 pub(crate) use documents::StoreOptions;
+pub(crate) use documents::outbox::OutboxWriter;
 pub(crate) use jobs::{Index, JOBS_FORMAT, JobStore, ReaderPlace};
-#[cfg(test)]
-pub(crate) use kv::Faulty;
-pub(crate) use table::Table;
 
-use crate::error::Result;
+#[cfg(test)]
+pub(crate) use self::jobs::kv::Faulty;
+pub(crate) use self::jobs::sled::database::{DatabaseOptions, SledDatabase};
+pub(crate) use self::jobs::table::Table;
+#[cfg(feature = "cli")]
+use crate::support::error::Result;
 
 /// Says why the data directory `data` could not be used, without changing anything in it.
+#[cfg(feature = "cli")]
 pub(crate) fn inspect(data: &Path, documents_are_cache: bool, min_free_bytes: u64) -> Result<()> {
     let existing = data.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
     rustix::fs::access(existing.join("."), rustix::fs::Access::WRITE_OK)
@@ -39,5 +38,5 @@ pub(crate) fn inspect(data: &Path, documents_are_cache: bool, min_free_bytes: u6
 
 /// Fails if a test has asked for that at the failpoint `name`.
 fn injected(name: &str) -> io::Result<()> {
-    if crate::failpoint::hit(name) { Err(io::Error::other("injected fault")) } else { Ok(()) }
+    if crate::support::failpoint::hit(name) { Err(io::Error::other("injected fault")) } else { Ok(()) }
 }

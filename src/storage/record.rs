@@ -4,7 +4,7 @@ use bincode::config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const VERSION: u8 = 1;
 
@@ -30,7 +30,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// Decodes a type that has gained fields at its end. An older record lacks them, and a zero byte reads
 /// as each one's default. Where they are there, the extra bytes are not read.
 pub(crate) fn decode_grown<T: DeserializeOwned>(mut bytes: Vec<u8>) -> Result<T> {
-    const MOST_ADDED_FIELDS: usize = 8;
+    const MOST_ADDED_FIELDS: usize = 16;
     bytes.extend([0; MOST_ADDED_FIELDS]);
     decode(&bytes)
 }

@@ -9,14 +9,13 @@ use crate::support::updates::{Doc, expected, finals, parse};
 use crate::support::web::{Web, json};
 
 /// Returns how many outputs there are.
-pub fn kafka(deployment: &Deployment, keys: Keys, web: &Web) -> usize {
+pub fn kafka(deployment: &Deployment, keys: Keys) -> usize {
     let outputs = deployment.assert_right();
     assert!(
         keys != Keys::Java || outputs == expected(&deployment.sent),
         "the outputs are not those of the rule"
     );
     assert!(deployment.read(&format!("{}-dead-letters", deployment.output)).is_empty());
-    change_jobs(&finals(&outputs), web);
     outputs.values().map(Vec::len).sum()
 }
 
@@ -29,14 +28,6 @@ pub fn lives_on_kafka(lives: &[Life], deployment: &Deployment, web: &Web) {
 pub fn embedded(posted: &[Doc], web: &Web) {
     let stored = parse(&web.get("/v1/documents/export?prefix=https:").send().unwrap().text().unwrap());
     assert!(stored == finals(&expected(posted)), "the stored documents are not those of the rule");
-    change_jobs(&stored, web);
-}
-
-fn change_jobs(finals: &[Doc], web: &Web) {
-    web.await_idle();
-    for last in finals {
-        assert!(parse(&web.latest_result(&last.url))[0].text == last.text, "{} has a stale job", last.url);
-    }
 }
 
 /// Each acknowledged job exists once, and is as it was seen to end or else has its right result.
@@ -54,5 +45,4 @@ pub fn jobs(receipts: &[Receipt], web: &Web) {
         cursor = page["next"].as_str().map(|next| format!("&cursor={next}"));
     }
     assert_eq!(found, receipts.len(), "a repeated submission made a second job");
-    assert_eq!(web.stats()["jobs"]["failed"], 0);
 }

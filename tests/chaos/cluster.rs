@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::Signal;
 
+use crate::index::{self, Mood};
 use crate::support::daemon::Daemon;
 use crate::support::deployment::Deployment;
+use crate::support::index::Index;
 use crate::support::kafka::Broker;
-use crate::support::load::{Load, echo_service};
+use crate::support::load::Load;
 use crate::support::postgres::Postgres;
 use crate::support::web::Web;
 use crate::support::{eventually, free_ports};
@@ -26,7 +28,7 @@ const STALL: Duration = Duration::from_secs(60);
 const LONG_OUTAGE: Duration = Duration::from_secs(27);
 
 /// Little memory and frequent checkpoints, so that the stores are written all the time.
-const OPTIONS: &str = "--memory-budget 400KiB --change-jobs text --threads 4 --max-crashes 1000";
+const OPTIONS: &str = "--memory-budget 400KiB --threads 4 --max-crashes 1000";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -45,11 +47,25 @@ pub enum Fault {
     /// All three brokers, for longer than any timeout.
     KillCluster,
     RestartDatabase,
+    /// Both indexes misbehave for a while.
+    Afflict(Mood),
+    /// A daemon runs for a while with less free disk than it needs.
+    FillDisk,
+    /// The daemon on sled loses its documents, and gets them from a new backup and from an old one.
+    Restore,
+    RetryOldJobs,
 }
 
 use Fault::*;
 
-pub const FAULTS: [Fault; 15] = [
+pub const FAULTS: [Fault; 22] = [
+    Afflict(Mood::Slow),
+    Afflict(Mood::Refuses),
+    Afflict(Mood::Hangs),
+    Afflict(Mood::Dies),
+    FillDisk,
+    Restore,
+    RetryOldJobs,
     Kill,
     KillSolo,
     KillSolo,
@@ -81,7 +97,8 @@ pub struct Cluster {
     doomed: Option<usize>,
     pub broker: Broker,
     postgres: Postgres,
-    processor: String,
+    /// That of the three instances, and that of the one on sled.
+    pub indexes: [Index; 2],
     group: Option<(String, GroupProgress)>,
     pub watch: Arc<ReadyWatch>,
     /// The longest that the group has taken to catch up after a fault of the brokers.
@@ -97,7 +114,7 @@ impl Cluster {
             doomed: None,
             broker: Broker::cluster(&format!("chaos-{}", std::process::id()), ""),
             postgres: Postgres::new(),
-            processor: echo_service(),
+            indexes: [(); 2].map(|()| Index::start()),
             group: None,
             watch: Arc::default(),
             slowest_recovery: Duration::ZERO,
@@ -110,10 +127,12 @@ impl Cluster {
         let (database, ports) = (self.postgres.database().0, free_ports::<4>());
         let (results, brokers) = (result_topics(deployment), self.broker.address());
         results.iter().for_each(|topic| self.broker.create(topic, 3, &[]));
+        self.indexes = [(); 2].map(|()| Index::start());
         let daemon = |(index, port)| {
             let own = format!(
-                "--listen 127.0.0.1:{port} {OPTIONS} {} --result-topic {}",
-                self.processor,
+                "--listen 127.0.0.1:{port} {OPTIONS} {} --processor-silence {}s --result-topic {}",
+                self.indexes[usize::from(index == SOLO)].options(),
+                index::SILENCE.as_secs(),
                 results[usize::from(index == SOLO)]
             );
             let shared = format!(
@@ -180,12 +199,39 @@ impl Cluster {
                 self.run_for(pause(rng, 2000));
                 self.postgres.start();
             }
+            Afflict(mood) => {
+                self.indexes.iter().for_each(|index| index::afflict(index, mood, rng));
+                self.run_for(Duration::from_secs(1));
+            }
+            FillDisk => {
+                let usual = self.daemons[any].arguments.clone();
+                self.daemons[any].arguments += " --min-free-disk 1000TiB";
+                self.restart(any);
+                self.run_for(pause(rng, 4000));
+                self.daemons[any].arguments = usual;
+                self.restart(any);
+            }
+            Restore => self.restore_solo(rng),
+            RetryOldJobs => [0, SOLO].into_iter().for_each(|node| retry_old_jobs(&self.webs[node])),
         }
         // Some faults strike a cluster that is still recovering, and the others one that is at work.
         if rng.bool() {
             self.heal();
         }
         self.run_for(pause(rng, 1500));
+    }
+
+    fn restore_solo(&mut self, rng: &mut Rng) {
+        let daemon = &mut self.daemons[SOLO];
+        daemon.kill();
+        daemon.sandbox.run("backup --data data -o new").ok();
+        daemon.wipe("data/documents");
+        let mut files = vec!["new"];
+        files.extend(daemon.sandbox.path("old").exists().then_some("old"));
+        rng.shuffle(&mut files);
+        daemon.sandbox.run(&format!("restore --data data {}", files.join(" "))).ok();
+        std::fs::rename(daemon.sandbox.path("new"), daemon.sandbox.path("old")).unwrap();
+        self.restart(SOLO);
     }
 
     /// Half of these strike while nothing is sent, and the load returns only once the brokers are well.
@@ -292,5 +338,25 @@ impl Cluster {
     pub fn stop(&mut self) {
         self.daemons.iter_mut().for_each(Daemon::stop);
         assert!(self.daemons.iter().all(|daemon| !daemon.log().contains("panicked")));
+    }
+}
+
+/// Retries change jobs that have ended, whether or not their pages have moved on. A daemon may be away.
+fn retry_old_jobs(web: &Web) {
+    let patience = Duration::from_secs(3);
+    for status in ["succeeded", "failed", "cancelled"] {
+        let criteria =
+            [("where", format!("status = {status}")), ("where", "key >= h".into()), ("limit", "200".into())];
+        let listed = web.get("/v1/jobs").query(&criteria).timeout(patience).send();
+        let Ok(page) = listed.and_then(|answer| answer.error_for_status()?.json::<serde_json::Value>())
+        else {
+            return;
+        };
+        for job in page["jobs"].as_array().unwrap().iter().step_by(10) {
+            let route = format!("/v1/jobs/{}/retry", job["id"].as_str().unwrap());
+            if web.post(&route, "").timeout(patience).send().is_err() {
+                return;
+            }
+        }
     }
 }

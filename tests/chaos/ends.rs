@@ -48,17 +48,18 @@ impl Follower {
     /// The events and `topic` both have the end of every job, and the topic has its result.
     pub fn assert_complete(mut self, web: &Web, deployment: &Deployment, topic: &str) {
         web.await_idle();
-        eventually("the events are read", || self.step(web).filter(|count| *count == 0));
+        // A page may yet be delivered again, so only the jobs that have ended by now are judged.
         let export = web.get("/v1/jobs/export").send().unwrap().text().unwrap();
-        let jobs: Vec<Value> = export.lines().map(|line| line.parse().unwrap()).collect();
-        assert_eq!(jobs.len(), self.seen.len());
+        let jobs = export.lines().map(|line| line.parse::<Value>().unwrap());
+        let jobs: Vec<Value> = jobs.filter(|job| !job["finished_at"].is_null()).collect();
+        eventually("the events are read", || self.step(web).filter(|count| *count == 0));
         let records = eventually("the result topic has every end", || {
             let mut records = HashMap::new();
             for message in deployment.read(topic) {
                 let record: Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
                 records.insert(record["id"].as_str().unwrap().to_owned(), record);
             }
-            (records.len() >= jobs.len()).then_some(records)
+            jobs.iter().all(|job| records.contains_key(job["id"].as_str().unwrap())).then_some(records)
         });
         for job in jobs {
             let id = job["id"].as_str().unwrap();

@@ -8,6 +8,7 @@ mod support;
 mod check;
 mod cluster;
 mod ends;
+mod index;
 mod scenarios;
 mod watch;
 
@@ -27,7 +28,8 @@ fn setting(name: &str, default: &str) -> String {
 
 #[test]
 fn no_fault_loses_a_record_or_repeats_a_committed_output() {
-    let (seeds, faults) = (setting("CHAOS_SEEDS", "1"), setting("CHAOS_FAULTS", "15").parse().unwrap());
+    let (seeds, faults) =
+        (setting("CHAOS_SEEDS", "1"), setting("CHAOS_FAULTS", &FAULTS.len().to_string()).parse().unwrap());
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let (mut cluster, mut tally) = (Cluster::new(), BTreeMap::new());
     for seed in first.parse::<u64>().unwrap()..=last.parse().unwrap() {
@@ -61,6 +63,8 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
                     *tally.entry(fault).or_insert(0) += 1;
                 }
                 cluster.heal();
+                cluster.indexes.iter().for_each(index::refuse_the_last_pages);
+                std::thread::sleep(Duration::from_secs(1));
                 drop(stop);
                 (
                     posted.join().unwrap(),
@@ -69,7 +73,11 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
                     followers.map(|follower| follower.join().unwrap()),
                 )
             });
-        let outputs = check::kafka(&deployment, keys, &webs[0]);
+        let pages = std::thread::scope(|scope| {
+            let shared = scope.spawn(|| index::assert_in_step(&cluster.indexes[0], &webs[0]));
+            index::assert_in_step(&cluster.indexes[1], &webs[SOLO]) + shared.join().unwrap()
+        });
+        let outputs = check::kafka(&deployment, keys);
         check::embedded(&posted, &webs[SOLO]);
         check::lives_on_kafka(&shared_lives, &deployment, &webs[0]);
         lives::assert_final_states(&solo_lives, &webs[SOLO]);
@@ -83,7 +91,8 @@ fn no_fault_loses_a_record_or_repeats_a_committed_output() {
         let (updates, jobs) = (deployment.sent.len() + posted.len(), shared_jobs.len() + solo_jobs.len());
         let lives = shared_lives.len() + solo_lives.len();
         println!(
-            "seed {seed} is right: {faults} faults, {updates} updates, {outputs} Kafka outputs, {jobs} jobs, {lives} lives"
+            "seed {seed} is right: {faults} faults, {updates} updates, {outputs} Kafka outputs, {jobs} jobs, {lives} lives, \
+             {pages} indexed pages"
         );
     }
     println!("{} faults: {tally:?}", tally.values().sum::<u32>());

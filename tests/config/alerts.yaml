@@ -155,7 +155,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: docfold, severity: warning}
             exp_annotations:
-              summary: Updates with no Text have emptied pages. Check the settings field and missing-text.
+              summary: Blank texts have emptied pages. Check the settings field and missing-text.
 
   - name: A nearly full queue alerts once, however many nodes share it
     interval: 1m
@@ -179,7 +179,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: docfold, queue: embed, severity: critical}
             exp_annotations:
-              summary: The queue embed is nearly full. With change jobs, a full queue stops all updates.
+              summary: The queue embed is nearly full. With change jobs, a full queue falls behind the documents.
 
   - name: A job that has waited for an hour alerts
     interval: 1m
@@ -234,6 +234,34 @@ tests:
           - exp_labels: {job: docfold, queue: embed, severity: critical}
             exp_annotations:
               summary: The processor of the queue embed is unavailable.
+
+  - name: Workers that stay stuck alert
+    interval: 1m
+    input_series:
+      - series: docfold_queue_stuck{job="docfold",instance="a",queue="embed"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: DocfoldQueueStuck, eval_time: 5m, exp_alerts: []}
+      - alertname: DocfoldQueueStuck
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: docfold, queue: embed, severity: warning}
+            exp_annotations:
+              summary: No job of the queue embed ends, and its workers are all busy. /v1/stats names the jobs.
+
+  - name: A page that healing does not mend alerts
+    interval: 1m
+    input_series:
+      - series: docfold_queue_oldest_failed_page_age_seconds{job="docfold",instance="a",queue="embed"}
+        values: 0+60x90
+    alert_rule_test:
+      - {alertname: DocfoldPagesFailed, eval_time: 50m, exp_alerts: []}
+      - alertname: DocfoldPagesFailed
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {job: docfold, queue: embed, severity: warning}
+            exp_annotations:
+              summary: Pages have been out of step in the queue embed for an hour. `docfold doc list --out-of-step` shows them.
 
   - name: A long pause alerts
     interval: 1m

@@ -35,7 +35,8 @@ def free_ports(count):
         return [str(server.getsockname()[1]) for server in servers]
 
 
-PORT, POSTGRES_PORT, *KAFKA_PORTS = free_ports(5)
+PORT, POSTGRES_PORT, SEARCH_PORT, *KAFKA_PORTS = free_ports(6)
+SEARCH = f"127.0.0.1:{SEARCH_PORT}"
 ADDRESS, BROKERS = f"127.0.0.1:{PORT}", f"127.0.0.1:{KAFKA_PORTS[0]}"
 
 
@@ -84,6 +85,7 @@ def setUpModule():
     quiet = {"stderr": subprocess.DEVNULL}
     unittest.enterModuleContext(running(["tests/postgres/server.sh", SCRATCH / "postgres", POSTGRES_PORT], **quiet))
     broker = unittest.enterModuleContext(running(["tests/kafka/broker.sh", SCRATCH / "kafka", *KAFKA_PORTS]))
+    unittest.enterModuleContext(running(["tests/opensearch/node.sh", SCRATCH / "opensearch", SEARCH_PORT], **quiet))
     # A broker takes seconds to stop by itself.
     unittest.addModuleCleanup(broker.kill)
     admin = AdminClient({"bootstrap.servers": BROKERS, "reconnect.backoff.max.ms": 200, "log_level": 0})
@@ -105,6 +107,14 @@ class Deployments(unittest.TestCase):
         environment = ENVIRONMENT | variables | {"DOCFOLD_LISTEN": ADDRESS, "DOCFOLD_LOG": "error"}
         daemon = self.enterContext(running([DOCFOLD, *arguments], env=environment, cwd=self.directory))
         wait_for("/readyz", process=daemon)
+
+    def search(self, index, word):
+        """The Urls that the index finds, once `docfold wait` has ended."""
+        wait = [DOCFOLD, "wait", "--timeout", "2m", "--server", f"http://{ADDRESS}", "--token", "full"]
+        subprocess.check_call(wait, env=ENVIRONMENT)
+        HTTP.open(f"http://{SEARCH}/{index}/_refresh").close()
+        with HTTP.open(f"http://{SEARCH}/{index}/_search?q={word}") as found:
+            return [hit["_source"]["Url"] for hit in json.load(found)["hits"]["hits"]]
 
     def assert_each_token_has_its_own_rights(self):
         for token, expected in [
@@ -145,7 +155,25 @@ class Deployments(unittest.TestCase):
             self.assertEqual(call(container[probe]["httpGet"]["path"])[0], 200, probe)
         self.assert_each_token_has_its_own_rights()
 
-    def test_compose_runs_a_job_for_an_update_and_has_every_metric_that_is_queried(self):
+    def test_the_readmes_command_for_many_machines_indexes_the_tutorials_crawl(self):
+        commands = re.search(r"```sh\n(kafka-topics\.sh.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
+        for written, local in [
+            ("\\\n", ""),
+            ("kafka:9092", BROKERS),
+            ("0.0.0.0:7070", ADDRESS),
+            ("search:9200/pages", f"{SEARCH}/crawl"),
+            ("docfold@db/jobs", f"docfold:test-secret@127.0.0.1:{POSTGRES_PORT}/template1"),
+        ]:
+            commands = commands.replace(written, local)
+        create, _, serve = map(shlex.split, commands.splitlines())
+        topic, partitions = (create[create.index(flag) + 1] for flag in ["--topic", "--partitions"])
+        admin = AdminClient({"bootstrap.servers": BROKERS})
+        admin.create_topics([NewTopic(topic, int(partitions))])[topic].result()
+        self.serve(serve[1:], {"DOCFOLD_TOKEN": "full"})
+        subprocess.check_call([sys.executable, "examples/crawler.py", BROKERS, topic, "tuesday"])
+        self.assertIn("https://example.com/break", self.search("crawl", "loop"))
+
+    def test_compose_indexes_an_update_and_has_every_metric_that_is_queried(self):
         secrets = {"DOCFOLD_TOKEN": "full", "POSTGRES_PASSWORD": "test-secret"}
         compose = ["docker-compose", "-f", "config/compose.yaml", "config"]
         service = yaml.safe_load(subprocess.check_output(compose, env=ENVIRONMENT | secrets))["services"]["docfold"]
@@ -154,12 +182,13 @@ class Deployments(unittest.TestCase):
             "DOCFOLD_JOBS_DATABASE": database.replace("@postgres/docfold", f"@127.0.0.1:{POSTGRES_PORT}/postgres"),
             "DOCFOLD_BROKERS": BROKERS,
             "DOCFOLD_ADVERTISED_URL": f"http://{ADDRESS}",
+            "DOCFOLD_INDEX_URL": service["environment"]["DOCFOLD_INDEX_URL"].replace("opensearch:9200", SEARCH),
             # One metric exists only with a result topic.
             "DOCFOLD_RESULT_TOPIC": "results",
         }
         self.serve(service["command"], service["environment"] | local)
         self.assertEqual(call("/v1/documents", "full", UPDATE)[0], 202)
-        wait_for("/v1/documents/job?url=https://example.com/", "full")
+        self.assertEqual(self.search("pages", "tides"), ["https://example.com/"])
 
         scrape = call("/metrics", "full")[1]
         # A metric with no series yet, such as the lag of a standby, has only its TYPE line.

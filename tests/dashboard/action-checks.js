@@ -48,7 +48,7 @@ export function actionChecks(check) {
     await page.mouse.down();
     await page.mouse.up();
     assert.equal(await button(page, 'Resume scheduler').isEnabled(), true);
-    assert.equal((await call('GET', 'stats')).jobs.paused, true);
+    assert.equal((await call('GET', 'stats')).queues.default.paused, true);
   });
 
   check('a retry whose answer is lost makes one job when repeated', { refusals: ['net::ERR_'] }, async ({ page, visit, submit, call }) => {

@@ -80,7 +80,7 @@ scenario('pauses and resumes the scheduler', {}, async ({ page, visit, submit, c
   await visit('jobs');
   await press(page, 'Pause scheduler');
   await status(page, 'Paused');
-  assert.equal((await call('GET', 'stats')).jobs.paused, true);
+  assert.equal((await call('GET', 'stats')).queues.default.paused, true);
   await visit(`jobs?job=${await submit('held')}`);
   await see(details(page), /^queued$/);
   await press(page, 'Resume scheduler');

@@ -2,7 +2,7 @@
 
 import { after, before, describe, test } from 'node:test';
 import { actionChecks } from './action-checks.js';
-import { documentChecks } from './document-checks.js';
+import { changeJobChecks, documentChecks } from './document-checks.js';
 import { startDaemon, until } from './harness.js';
 import { jobChecks } from './job-checks.js';
 import { overviewChecks } from './overview-checks.js';
@@ -26,7 +26,9 @@ async function startPair(name, ports, settings) {
   const topics = { 'input-topic': `${name}-updates`, 'output-topic': `${name}-documents`, 'kafka-format': 'json' };
   const options = { token: TOKEN, readToken: READ_TOKEN, settings: { ...settings, ...topics, 'max-record-size': '64KiB' } };
   const pair = [];
-  for (const port of ports) pair.push(await startDaemon(run, { ...options, port }));
+  // Instances that each keep their own jobs may not feed a queue.
+  const changeJobs = name === 'postgres' ? 'text' : 'off';
+  for (const port of ports) pair.push(await startDaemon(run, { ...options, changeJobs, port }));
   await until('each instance owns a partition', async () => (await Promise.all(pair.map(ownsPartition))).every(Boolean), JOIN_MS);
   pairs[name] = pair;
 }
@@ -73,6 +75,7 @@ describe('two Kafka instances', { concurrency: 2 }, () => {
   for (const name of ['sled', 'postgres']) {
     describe(`with jobs in ${name}`, { concurrency: 1 }, () => {
       for (const define of [actionChecks, jobChecks, documentChecks, overviewChecks]) define(checkOn(name));
+      if (name === 'postgres') changeJobChecks(checkOn(name));
     });
   }
 });

@@ -35,14 +35,6 @@ export function documentChecks(check) {
       assert.equal(await latest.getByRole('link').getAttribute('href'), `${other.origin}/#/documents?${new URLSearchParams({ url })}`);
     });
 
-  check('the latest job follows its progress', { refusals: [404] }, async ({ page, visit, call, statusOf }) => {
-    await call('POST', 'scheduler/pause');
-    await visit(`documents?url=${await putOwnedBy({ call, statusOf }, 'text')}`);
-    await see(region(page, 'Latest job'), /^queued$/);
-    await call('POST', 'scheduler/resume');
-    await see(region(page, 'Latest job'), /^succeeded$/);
-  });
-
   check('a slow lookup takes the last document down', { refusals: [404] }, async ({ page, visit, call, statusOf }) => {
     const first = await putOwnedBy({ call, statusOf }, 'first text');
     const second = await putOwnedBy({ call, statusOf }, 'second text');
@@ -54,5 +46,15 @@ export function documentChecks(check) {
     assert.equal(await page.getByText('first text').count(), 0);
     release();
     await see(page, 'second text');
+  });
+}
+
+export function changeJobChecks(check) {
+  check('the latest job follows its progress', { refusals: [404] }, async ({ page, visit, call, statusOf }) => {
+    await call('POST', 'scheduler/pause');
+    await visit(`documents?url=${await putOwnedBy({ call, statusOf }, 'text')}`);
+    await see(region(page, 'Latest job'), /^queued$/);
+    await call('POST', 'scheduler/resume');
+    await see(region(page, 'Latest job'), /^succeeded$/);
   });
 }

@@ -37,12 +37,12 @@ const queueTable = ([name, settings]) => [
 ].join('\n');
 
 /** Starts a daemon, which `t.after` stops. `settings` are further keys of its configuration file. */
-export async function startDaemon(t, { token, readToken, jobs = true, queues = {}, settings = {}, port = 0 }) {
+export async function startDaemon(t, { token, readToken, jobs = true, changeJobs = 'text', queues = {}, settings = {}, port = 0 }) {
   assert.ok(existsSync(BINARY), `${BINARY} does not exist; build it or set DOCFOLD`);
   const data = await mkdtemp(join(tmpdir(), 'docfold-dashboard-'));
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('DOCFOLD')));
   if (token) env.DOCFOLD_TOKEN = token;
-  const processor = jobs ? ['--extended-fields', '--threads', '2', '--change-jobs', 'text', '--', 'sh', '-c', PROCESSOR] : [];
+  const processor = jobs ? ['--extended-fields', '--threads', '2', '--change-jobs', changeJobs, '--', 'sh', '-c', PROCESSOR] : [];
   const config = join(data, 'docfold.toml');
   if (readToken) {
     settings = { ...settings, 'read-token-file': join(data, 'read-tokens') };

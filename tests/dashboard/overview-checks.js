@@ -27,6 +27,20 @@ export function overviewChecks(check) {
     await chart.locator('.line').nth(1).waitFor({ state: 'attached' });
   });
 
+  check('stuck workers are named, with links to their jobs', {}, async ({ page, visit, submit }) => {
+    const id = await submit('held', LATER);
+    await page.route('**/v1/stats', async (route) => {
+      const json = await (await route.fetch()).json();
+      json.queues.default.stuck = [id];
+      await route.fulfill({ json });
+    });
+    await visit('overview');
+    await status(page, 'Workers stuck');
+    await region(page, 'Workers').getByRole('link', { name: id.slice(0, 8) }).click();
+    await see(page, id);
+    await page.unrouteAll({ behavior: 'ignoreErrors' });
+  });
+
   check('a conflict has its own tile', {}, async ({ page, visit, call, statusOf }) => {
     const Url = await putOwnedBy({ call, statusOf }, 'one text');
     await call('POST', 'documents', JSON.stringify({ Url, FetchTime: 1, Text: 'another text' }));

@@ -1,7 +1,6 @@
 //! Listing, exporting and redriving rejected records.
 
-use docfold::codec::{Decoder, Format};
-use rdkafka::Message;
+use docfold::codec::Format;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -127,13 +126,11 @@ fn a_rejected_import_is_redriven_as_an_import() {
 }
 
 #[test]
-fn a_repair_is_no_valid_update_to_an_instance_that_knows_no_repairs() {
+fn an_import_that_replaces_starts_a_generation() {
     let deployment = json_deployment();
     let sandbox = Sandbox::new();
     sandbox.write("in", r#"{"Url":"u","FetchTime":3,"Text":"repaired"}"#);
     sandbox.run(&format!("import in --replace {}", deployment.options())).ok();
-    let routed = deployment.read(&format!("{}-routing", deployment.output));
-    assert!(Decoder::new(Format::Protobuf).decode(routed[0].payload().unwrap()).is_err());
     let _daemon = deployment.running("");
     deployment.drained();
     assert_eq!(deployment.states()[0]["Generation"], 1);

@@ -1,23 +1,12 @@
 //! Tests on real Apache Kafka, which they fetch and start: `cargo test --test kafka`.
 
+mod client;
+mod peers;
+mod pipeline;
+mod restore;
 #[path = "../support/mod.rs"]
 mod support;
+mod topics;
 
-mod continuity;
-mod crashes;
-mod daemon;
 mod dead_letters;
-mod fleet;
-mod format;
-mod index;
-mod input;
-mod instances;
-mod managed;
-mod oidc;
-mod pages;
-mod records;
-mod restore;
 mod results;
-mod setup;
-mod stalls;
-mod standby;

@@ -85,3 +85,19 @@ fn an_outage_longer_than_retention_and_a_kill_lose_no_result_and_stop_no_job() {
     }
     daemon.web().await_jobs("succeeded", 0);
 }
+
+#[test]
+fn unsent_results_outlast_their_retention_until_they_are_given_up() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let broker = silent.local_addr().unwrap();
+    let mut daemon =
+        Daemon::started(&format!("--brokers {broker} --result-topic abandoned --retention 1ms -- cat"));
+    let id = daemon.web().submit("", "unsent");
+    daemon.logs("cannot send results");
+    daemon.arguments = "--retention 1ms -- cat".into();
+    daemon.start();
+    let web = daemon.web();
+    assert_eq!(web.result(&id), "unsent");
+    daemon.sandbox.run(&format!("job forget-results abandoned --server {}", web.base)).ok();
+    web.await_jobs("succeeded", 0);
+}

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::support::daemon::Daemon;
 use crate::support::eventually;
 use crate::support::jobs::{Gate, echo, succeeded};
-use crate::support::postgres::{Database, POSTGRES, Postgres};
+use crate::support::postgres::{Database, POSTGRES, Postgres, execute};
 
 /// A node whose result is its own name, once its file `go` exists.
 fn node(database: &Database, name: &str) -> Daemon {
@@ -101,4 +101,35 @@ async fn a_database_restart_loses_no_job_and_no_result_in_hand() {
     assert_eq!(other.wait(in_hand).await, succeeded("in hand"));
     assert_eq!(other.job(in_hand).await.unwrap().unwrap().attempts, 1);
     assert_eq!(holder.wait(other.queue("after").await.unwrap()).await, succeeded("after"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_that_waits_for_a_standby_costs_a_node_no_job() {
+    let (server, mut gate) = (Postgres::new(), Gate::new());
+    let database = server.database();
+    let scheduler = Scheduler::new(gate.processor(), 1, database.with_lease(3).await).await.unwrap();
+    let id = scheduler.queue("held").await.unwrap();
+    let call = gate.next().await;
+    for (standby, seconds) in [("absent", 5), ("", 3), ("absent", 5), ("", 3)] {
+        execute(&database.0, &format!("ALTER SYSTEM SET synchronous_standby_names = '{standby}'")).unwrap();
+        execute(&database.0, "SELECT pg_reload_conf()").unwrap();
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+    assert!(!call.context.is_cancelled());
+    drop(call);
+    assert_eq!(scheduler.wait(id).await, succeeded("held"));
+    assert_eq!(scheduler.job(id).await.unwrap().unwrap().attempts, 1);
+}
+
+#[test]
+fn a_node_with_a_shorter_retention_warns_and_expires_no_job_early() {
+    let options = format!("--jobs-database {}", POSTGRES.database().0);
+    let mut patient = Daemon::started(&format!("{options} -- cat"));
+    let web = patient.web();
+    let id = web.submit("", "kept");
+    web.result(&id);
+    let mut hasty = Daemon::started(&format!("{options} --retention 1ms -- cat"));
+    hasty.logs("longer retention");
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(web.result(&id), "kept");
 }

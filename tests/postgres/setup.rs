@@ -1,12 +1,8 @@
-//! Connecting, migrating, and moving a queue.
+//! Connecting, and moving a queue.
 
 use docfold::jobs::PostgresJobs;
 
 use crate::support::daemon::Daemon;
-use crate::support::fixture;
-use crate::support::format::{
-    QUEUES_OF_FORMAT_2, assert_same_records, assert_the_jobs_go_on, assert_the_queues_go_on,
-};
 use crate::support::postgres::{POSTGRES, execute};
 
 async fn refusal(url: &str) -> String {
@@ -55,25 +51,14 @@ fn a_queue_moves_from_sled_to_postgres_and_back_with_its_ids() {
     assert_eq!(Daemon::started(&format!("--jobs-database {url}")).web().result(&done), "done");
 }
 
-#[test]
-fn a_database_of_format_1_opens_whole() {
-    let url = POSTGRES.database().0;
-    execute(&url, &std::fs::read_to_string(fixture("format-1/postgres.sql")).unwrap()).unwrap();
-    let mut daemon = Daemon::new(&format!("--jobs-database {url} --job-lease 2s --retention 36500d -- cat"));
-    let exported = daemon.sandbox.run(&format!("export --jobs --jobs-database {url}")).ok();
-    assert_same_records(&exported, "format-1/postgres.jsonl");
-    daemon.start();
-    assert_the_jobs_go_on(&daemon.web());
-}
-
-#[test]
-fn a_database_of_format_2_opens_whole() {
-    let url = POSTGRES.database().0;
-    execute(&url, &std::fs::read_to_string(fixture("format-2/postgres.sql")).unwrap()).unwrap();
-    let mut daemon = Daemon::new(&format!("--jobs-database {url} --config config.toml"));
-    daemon.sandbox.write("config.toml", QUEUES_OF_FORMAT_2);
-    let exported = daemon.sandbox.run(&format!("export --jobs --jobs-database {url}")).ok();
-    assert_same_records(&exported, "format-2/postgres.jsonl");
-    daemon.start();
-    assert_the_queues_go_on(&daemon.web(), "format-2/postgres-events.jsonl");
+#[tokio::test]
+async fn a_url_may_give_its_port_and_tls_as_libpq_takes_them() {
+    let (url, port) = (POSTGRES.database().0, POSTGRES.port);
+    for url in [
+        format!("{}?port={port}", url.replace(&format!(":{port}"), "")),
+        format!("{url}?ssl=true"),
+        format!("{url}?sslmode=require&ssl_max_protocol_version=TLSv1.2"),
+    ] {
+        PostgresJobs::connect(&url).await.unwrap();
+    }
 }

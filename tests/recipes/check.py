@@ -192,7 +192,7 @@ class Recipes(unittest.TestCase):
         # The second round has no Meta at all, and must still have that column.
         for chosen in (updates, updates[:1]):
             (self.directory / "updates.jsonl").write_text("\n".join(map(json.dumps, chosen)))
-            self.shell("docfold fold --extended-fields --final updates.jsonl -o folded.jsonl")
+            self.shell("docfold fold --final updates.jsonl -o folded.jsonl")
             self.shell(self.recipe())
             self.shell("""duckdb -c "COPY (FROM 'pages.parquet') TO 'rows.json'" """)
             absent = {"PubDate": 0, "Text": "", "Meta": None, "Deleted": False, "Generation": 0, "Blocked": False}

@@ -1,7 +1,8 @@
 //! One test's topics, with a producer for the input and a judge of the output.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use docfold::Document;

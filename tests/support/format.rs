@@ -23,7 +23,7 @@ pub fn assert_the_jobs_go_on(web: &Web) {
         let page = json(web.get(&format!("/v1/jobs?where=label.kind={kind}")), 200);
         page["jobs"][0]["id"].as_str().unwrap().to_owned()
     };
-    assert_eq!(web.stats()["jobs"]["paused"], true);
+    assert_eq!(web.stats()["queues"]["default"]["paused"], true);
     assert_eq!(
         json(web.post("/v1/jobs", "queued").header("idempotency-key", "once"), 202)["id"],
         id("queued")
@@ -35,7 +35,7 @@ pub fn assert_the_jobs_go_on(web: &Web) {
     }
     assert_eq!(web.job(&id("running"))["attempts"], 2);
     assert_eq!(web.job(&id("replaced"))["successor"], id("successor"));
-    let jobs = web.stats()["jobs"].take();
+    let jobs = web.stats()["queues"]["default"].take();
     assert_eq!(
         ["queued", "succeeded", "failed", "cancelled"].map(|status| jobs[status].as_u64().unwrap()),
         [1, 5, 1, 2]
@@ -66,4 +66,29 @@ pub fn assert_the_queues_go_on(web: &Web, events: &str) {
         json(web.get(&format!("/v1/jobs/events?wait=30&cursor={}", stored["next"].as_str().unwrap())), 200);
     assert_eq!(later["events"][0]["key"], "https://example.com/waiting");
     assert!(web.result(later["events"][0]["id"].as_str().unwrap()).contains("Its job waits"));
+}
+
+/// The settings of the daemons that wrote the fixtures in `format-2-release`.
+pub const SETTINGS_OF_THE_SECOND_RELEASE: &str = "--change-jobs text --retention 36500d -- cat";
+
+/// The queue was paused after five change jobs had succeeded, and then one more page arrived.
+pub fn assert_the_change_jobs_go_on(web: &Web) {
+    let jobs = web.stats()["queues"]["default"].take();
+    assert_eq!(
+        [&jobs["paused"], &jobs["succeeded"], &jobs["queued"]],
+        [&Value::from(true), &5.into(), &1.into()]
+    );
+    let out_of_step = || json(web.get("/v1/documents/list?out_of_step=true"), 200)["documents"].take();
+    let pending = out_of_step();
+    assert!(
+        pending.as_array().unwrap().iter().all(|page| page["Url"] == "https://example.com/waiting"),
+        "{pending}"
+    );
+    assert_eq!(jobs["pages"]["pending"], 1);
+
+    json(web.post("/v1/scheduler/resume", ""), 200);
+    assert!(web.latest_result("https://example.com/waiting").contains("Its job waits."));
+    assert!(web.latest_result("https://example.com/purged").contains(r#""Blocked":true"#));
+    assert_eq!(out_of_step(), Value::Array(Vec::new()));
+    assert_eq!(web.stats()["queues"]["default"]["succeeded"], 6, "the upgrade has sent a page again");
 }

@@ -1,17 +1,29 @@
 //! Tools for scheduler tests, and the conformance suite for storages.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use docfold::jobs::{
-    FindOperator, Id, JobContext, JobRecord, JobState, Processor, Scheduler, Status, Storage, with_context,
+    FindOperator, Id, JobContext, JobEvent, JobRecord, JobState, NewJob, Processor, Queue, Scheduler,
+    SchedulerBuilder, Status, Storage, Sweep, with_context,
 };
 use docfold::{Error, Result};
 use tokio::sync::mpsc;
 
 /// Where one test's jobs are kept. It can be opened again after a drain.
 pub trait Place {
-    async fn open(&self) -> impl Storage<JobRecord>;
+    async fn open(&self) -> impl Storage<JobRecord> + Clone;
+}
+
+/// Runs a test, and fails it if it hangs.
+#[tokio::main(flavor = "current_thread")]
+pub async fn within_patience(test: impl Future<Output = ()>) {
+    tokio::time::timeout(super::PATIENCE, test).await.expect("it hangs");
+}
+
+pub fn with_default(queue: Queue) -> SchedulerBuilder {
+    Scheduler::builder().with_queue("default", queue)
 }
 
 pub fn echo(payload: &[u8]) -> Result<Vec<u8>, String> {
@@ -28,6 +40,37 @@ pub async fn state(scheduler: &Scheduler, id: Id) -> JobState {
 
 pub fn find(criteria: &[&str]) -> Vec<FindOperator> {
     criteria.iter().map(|criterion| criterion.parse().unwrap()).collect()
+}
+
+/// Fails with the payload as its error, unless that is "fine".
+pub fn fail(payload: &[u8]) -> Result<Vec<u8>, String> {
+    if payload == b"fine" { Ok(Vec::new()) } else { Err(String::from_utf8_lossy(payload).into()) }
+}
+
+/// Runs a job for each of `payloads` to its end.
+pub async fn finish(scheduler: &Scheduler, payloads: impl Iterator<Item = String>) -> Vec<Id> {
+    let accepted = scheduler.submit_all(payloads.map(NewJob::new)).await.unwrap();
+    for job in &accepted {
+        scheduler.wait(job.id).await.unwrap();
+    }
+    accepted.iter().map(|job| job.id).collect()
+}
+
+pub async fn counts(scheduler: &Scheduler, sweep: Sweep) -> (u64, u64) {
+    scheduler.sweep(sweep).await.map(|swept| (swept.matched, swept.done)).unwrap()
+}
+
+/// Every event after `cursor`, and the cursor after those.
+pub async fn all_events(scheduler: &Scheduler, mut cursor: Option<u64>) -> (Vec<JobEvent>, u64) {
+    let mut events = Vec::new();
+    loop {
+        let page = scheduler.events(cursor, 7).await.unwrap();
+        if page.events.is_empty() {
+            return (events, page.next);
+        }
+        cursor = Some(page.next);
+        events.extend(page.events);
+    }
 }
 
 /// A call of the gate's processor, which echoes its payload once this is dropped.

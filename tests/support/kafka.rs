@@ -14,6 +14,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::process::{Finished, Tethered};
+use super::proxy::delay_traffic;
 use super::{PATIENCE, eventually, free_ports};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/broker.sh");
@@ -59,6 +60,40 @@ impl Node {
 impl Broker {
     pub fn new(name: &str) -> Self {
         Self::started(vec![Node::new(name, free_ports(), "")])
+    }
+
+    /// A broker whose clients are told to reach it through a proxy, which adds `round_trip` to each request.
+    pub fn distant(name: &str, round_trip: Duration) -> Self {
+        let [proxy, controller, tls, port] = free_ports();
+        delay_traffic(proxy, port, round_trip / 2);
+        let listeners = format!("CONTROLLER://127.0.0.1:{controller},SASL_SSL://127.0.0.1:{tls}");
+        let overrides = format!(
+            "listeners=PLAINTEXT://127.0.0.1:{port},{listeners}\n\
+             advertised.listeners=PLAINTEXT://127.0.0.1:{proxy},{listeners}\n"
+        );
+        Self::started(vec![Node::new(name, [proxy, controller, tls], &overrides)])
+    }
+
+    /// Adds a broker that joins the cluster, and tells clients of an address where nobody listens. It stays until
+    /// the returned process is dropped.
+    pub fn add_unreachable_node(&self, name: &str) -> Tethered {
+        let [port, nowhere, tls] = free_ports();
+        let overrides = format!(
+            "process.roles=broker\nnode.id=9\nlisteners=PLAINTEXT://127.0.0.1:{port}\n\
+             advertised.listeners=PLAINTEXT://127.0.0.1:{nowhere}\n\
+             controller.quorum.bootstrap.servers=127.0.0.1:{}\n",
+            self.nodes[0].ports[1]
+        );
+        let node = Node::new(name, [port, nowhere, tls], &overrides);
+        let admin = self.admin();
+        let cluster = format!("KAFKA_CLUSTER_ID={}", admin.inner().fetch_cluster_id(PATIENCE).unwrap());
+        let command = ["env", JIT, &cluster, SCRIPT, node.directory.to_str().unwrap(), &port.to_string()];
+        let process = Tethered::start("KILL", &command, &node.directory);
+        eventually("the broker has joined", || {
+            let metadata = admin.inner().fetch_metadata(None, Duration::from_secs(1)).ok()?;
+            (metadata.brokers().len() > self.nodes.len()).then_some(())
+        });
+        process
     }
 
     /// A broker as a provider runs it: with ACLs for the user docfold, and a cap on `max.message.bytes`.

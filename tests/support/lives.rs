@@ -10,7 +10,8 @@ use super::web::{Web, json};
 use super::{PATIENCE, eventually};
 
 const PREFIX: &str = "life:";
-const UPDATE: &str = "/v1/documents/batch?extended_fields=true";
+/// On Kafka an import takes the routing topic, and so keeps its order with the repairs and the purges.
+const UPDATE: &str = "/v1/documents/import";
 const REPLACE: &str = "/v1/documents/import?replace=true";
 const PURGE: &str = "/v1/documents/purge";
 pub const STAGES: usize = 11;
@@ -96,7 +97,7 @@ pub fn lead(
 fn send(web: &Web, route: &str, body: &Value) -> Result<(), String> {
     let response = web.post(route, body.to_string()).send().map_err(|error| error.to_string())?;
     let (status, answer) = (response.status(), response.text().map_err(|error| error.to_string())?);
-    assert!(status.is_success() || status == 503 || status == 408, "{status}: {answer}");
+    assert!(status.is_success() || [503, 408, 429].contains(&status.as_u16()), "{status}: {answer}");
     if status.is_success() && !answer.contains("\"error\"") { Ok(()) } else { Err(answer) }
 }
 

@@ -1,6 +1,7 @@
 //! Steady clients that outlast any outage, and remember what was acknowledged to them.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use actix_web::{App, HttpServer, web};
@@ -34,12 +35,12 @@ pub struct Load {
     pub pause: Duration,
 }
 
-/// The answer, unless the daemon is away, frozen or not serving.
+/// The answer, unless the daemon is away, frozen, full or not serving.
 fn answer(request: RequestBuilder) -> Option<String> {
     let response = request.timeout(Duration::from_secs(3)).send().ok()?;
     let (status, body) = (response.status(), response.text().ok()?);
     // A freeze can use up the time that the daemon allows for a request.
-    assert!(status.is_success() || status == 503 || status == 408, "{status}: {body}");
+    assert!(status.is_success() || [503, 408, 429].contains(&status.as_u16()), "{status}: {body}");
     status.is_success().then_some(body)
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use docfold::jobs::{JobRecord, PostgresJobs, Storage};
@@ -76,7 +77,7 @@ impl Database {
 }
 
 impl Place for Database {
-    async fn open(&self) -> impl Storage<JobRecord> {
+    async fn open(&self) -> impl Storage<JobRecord> + Clone {
         PostgresJobs::connect(&self.0).await.unwrap()
     }
 }

@@ -59,6 +59,18 @@ impl Sandbox {
         String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
+    /// Whether any file under `directory` has the bytes of `text`.
+    pub fn has_text(&self, directory: &str, text: &str) -> bool {
+        // A file can vanish during the search, which is then repeated.
+        super::eventually("the search ends", || {
+            match self.shell(&format!("grep -rqaF '{text}' {directory}")).code {
+                Some(0) => Some(true),
+                Some(1) => Some(false),
+                _ => None,
+            }
+        })
+    }
+
     /// Runs a shell script here, with the binary in `$docfold`.
     pub fn shell(&self, script: &str) -> Finished {
         let mut shell = Command::new("sh");

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
 use super::daemon::Daemon;
+use super::process::{Finished, Sandbox};
 use super::{PATIENCE, eventually};
 
 #[derive(Clone)]
@@ -109,6 +110,25 @@ impl Web {
         });
     }
 
+    /// Runs a command of the client against this daemon.
+    pub fn run(&self, arguments: &str) -> Finished {
+        Sandbox::new().run(&format!("{arguments} --server {}", self.base))
+    }
+
+    /// Sends one version of a page, or with `None` its deletion.
+    #[track_caller]
+    pub fn put(&self, url: &str, time: u64, text: Option<&str>) {
+        let update =
+            serde_json::json!({"Url": url, "FetchTime": time, "Text": text, "Deleted": text.is_none()});
+        self.post("/v1/documents", update.to_string()).send().unwrap().error_for_status().unwrap();
+    }
+
+    /// How `url` stands in `queue`.
+    #[track_caller]
+    pub fn standing(&self, url: &str, queue: &str) -> Value {
+        json(self.get("/v1/documents/explain").query(&[("url", url)]), 200)["queues"][queue].take()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.get("/readyz").send().is_ok_and(|answer| answer.status() == 200)
     }
@@ -119,13 +139,16 @@ impl Web {
 
     #[track_caller]
     pub fn await_jobs(&self, field: &str, count: u64) {
-        eventually(&format!("{field} is {count}"), || (self.stats()["jobs"][field] == count).then_some(()));
+        eventually(&format!("{field} is {count}"), || {
+            (self.stats()["queues"]["default"][field] == count).then_some(())
+        });
     }
 
     /// Waits until no job is queued or running.
     pub fn await_idle(&self) {
         eventually("all jobs have ended", || {
-            Some(self.stats()["jobs"].take()).filter(|jobs| jobs["queued"] == 0 && jobs["running"] == 0)
+            Some(self.stats()["queues"]["default"].take())
+                .filter(|jobs| jobs["queued"] == 0 && jobs["running"] == 0)
         });
     }
 

@@ -84,8 +84,8 @@ def main(stack):
     for program in ["java", "jq", "sqlite3"]:
         if shutil.which(program) is None:
             sys.exit(f"{program} is not installed")
-    kafka, controller, tls, daemon, indexer = free_ports(5)
-    ports = {"9092": kafka, "7070": daemon, "8000": indexer}
+    kafka, controller, tls, daemon = free_ports(4)
+    ports = {"9092": kafka, "7070": daemon}
 
     # The broker's directory is beside the jars that the other tests have fetched.
     brokers = ROOT / "target/tmp/kafka"

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use crate::cli::Usage;
-use crate::http::tokens::{Grant, Tokens};
+use crate::http::middleware::tokens::{Grant, Tokens};
 
 const LARGEST_FILE: u64 = 1 << 20;
 const TOKEN_RULE: &str = "a token is one or more ASCII characters, without spaces";

@@ -7,11 +7,11 @@ use clap::Args;
 
 use super::queue::{ConfiguredProcessor, QueueSettings};
 use super::{StorageSettings, duration};
-use crate::adapters::jobs::ChangeJobs;
 use crate::cli::Usage;
-use crate::error::{Result, excerpt};
-use crate::jobs::{JobRecord, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs, Storage};
+use crate::jobs::{BackendStorage, JobBackend, PostgresJobs, Scheduler, SchedulerBuilder, SledJobs};
 use crate::model::QueueName;
+use crate::service::change_jobs::ChangeJobs;
+use crate::support::error::{Result, excerpt};
 
 /// The `[queues.NAME]` tables of the file.
 pub(crate) type NamedQueues = Vec<(QueueName, QueueSettings)>;
@@ -62,12 +62,13 @@ impl JobSettings {
             let (has_processor, is_chosen) = (processor.is_some(), chosen.contains(&name.as_str()));
             if !has_processor && name.is_default() && settings.wants_changes() && !is_shared {
                 return Err(Usage(
-                    "--change-jobs needs a processor: give `-- COMMAND` or --processor-url".into(),
+                    "--change-jobs needs a processor: give `-- COMMAND`, --processor-url or --index-url"
+                        .into(),
                 ));
             }
             if !has_processor && (is_chosen || !(name.is_default() || is_shared)) {
                 return Err(Usage(format!(
-                    "the queue {name} needs a processor: give it a command or a processor-url"
+                    "the queue {name} needs a processor: give it a command, a processor-url or an index-url"
                 )));
             }
             let processor = processor.filter(|_| is_chosen || chosen.is_empty());
@@ -76,24 +77,18 @@ impl JobSettings {
         Ok(queues)
     }
 
-    pub fn wants_changes(&self) -> bool {
-        self.all().any(|(_, settings)| settings.wants_changes())
-    }
-
-    /// Where updates feed no queue, a reprocessing may have given pages to any. So each then gets the jobs of
-    /// purges and repairs, other than a `default` that nothing runs.
+    /// How each queue is fed and healed.
     pub fn change_jobs(&self, scheduler: &Scheduler, default_is_closed: bool) -> Result<ChangeJobs> {
         let mut feeds = Vec::new();
         for (name, settings) in self.all() {
-            let queue = scheduler.in_queue(name.as_str())?;
-            if self.wants_changes() {
-                feeds.extend(settings.change_jobs(queue));
-            } else if !(name.is_default() && default_is_closed) {
-                feeds.push(ChangeJobs::without_updates(queue));
-            }
+            feeds.extend(settings.change_jobs(scheduler.in_queue(name.as_str())?));
         }
         let fed = feeds.into_iter().reduce(ChangeJobs::and);
-        Ok(fed.unwrap_or_else(|| ChangeJobs::without_updates(scheduler.clone())))
+        let mut jobs = fed.unwrap_or_else(|| ChangeJobs::without_updates(scheduler, default_is_closed));
+        for (name, _) in self.all().filter(|(_, settings)| !settings.heals()) {
+            jobs = jobs.without_healing_in(name.as_str());
+        }
+        Ok(jobs)
     }
 }
 
@@ -121,10 +116,15 @@ impl JobStorageSettings {
         self.jobs_database.is_some()
     }
 
-    pub async fn open(&self, storage: &StorageSettings, data: &Path) -> Result<Box<dyn Storage<JobRecord>>> {
+    pub async fn open(&self, storage: &StorageSettings, data: &Path) -> Result<JobBackend> {
         Ok(match &self.jobs_database {
-            Some(url) => Box::new(PostgresJobs::builder().lease(self.job_lease).connect(url).await?),
-            None => Box::new(SledJobs::builder().min_free_disk(storage.min_free_disk).open(data).await?),
+            Some(url) => PostgresJobs::builder().lease(self.job_lease).connect(url).await?.backend().clone(),
+            None => {
+                let builder = SledJobs::builder()
+                    .min_free_disk(storage.min_free_disk)
+                    .erase_within(storage.erase_within);
+                builder.open(data).await?.backend().clone()
+            }
         })
     }
 

@@ -6,9 +6,9 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use super::layers::INHERITED_PROPERTIES;
 use super::{duration, for_format};
-use crate::adapters::kafka::{ExpiredInput, KafkaOptions, ResultTopicOptions};
 use crate::cli::Usage;
 use crate::codec::{Decoder, Format};
+use crate::kafka::{ExpiredInput, KafkaOptions, ResultTopicOptions};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnExpiry {
@@ -72,10 +72,9 @@ pub(crate) struct KafkaSettings {
 impl KafkaSettings {
     /// `None` without --brokers. Only a command that `consumes` needs an input topic.
     pub fn options(&self, decoder: Decoder, consumes: bool) -> Result<Option<KafkaOptions>, Usage> {
-        let input = self.input_topic.as_deref().or((!consumes).then_some("unnamed-input"));
-        let (brokers, input, output) = match (&self.brokers, input, &self.output_topic) {
-            (Some(brokers), Some(input), Some(output)) => (brokers, input, output),
-            (None, _, None) if self.input_topic.is_none() => return Ok(None),
+        let (brokers, input, output) = match (&self.brokers, &self.input_topic, &self.output_topic) {
+            (Some(brokers), input, Some(output)) if input.is_some() || !consumes => (brokers, input, output),
+            (None, None, None) => return Ok(None),
             _ => {
                 return Err(Usage("Kafka needs --brokers, --input-topic and --output-topic together".into()));
             }
@@ -85,7 +84,7 @@ impl KafkaSettings {
         } else {
             decoder.format(self.kafka_format)
         };
-        let mut options = KafkaOptions::new(brokers, input, output)
+        let mut options = KafkaOptions::with_topics(brokers.clone(), input.clone(), output.clone())
             .decoder(decoder)
             .commit_interval(self.commit_interval)
             .checkpoint_interval(self.checkpoint_interval)

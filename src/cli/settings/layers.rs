@@ -16,6 +16,7 @@ use crate::cli::Usage;
 pub(super) const INHERITED_PROPERTIES: &str = "inherited_properties";
 
 /// The `[queues.NAME]` tables of the file at `path`, which only the daemon reads.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 #[derive(Default)]
 pub(crate) struct QueueTables {
     pub(super) path: PathBuf,
@@ -28,8 +29,9 @@ type File = BTreeMap<String, Vec<String>>;
 /// Settings that exclude each other. Each inner list is the settings of one alternative.
 type Choice = &'static [&'static [&'static str]];
 
-const PROCESSOR: Choice = &[&["command"], &["processor-url"]];
+const PROCESSOR: Choice = &[&["command", "worker"], &["processor-url"], &["index-url"]];
 const PLACE_OF_DOCUMENTS: Choice = &[&["server"], &["brokers", "input-topic", "output-topic"], &["data"]];
+const PLACE_OF_ALL: Choice = &[&["server"], &["data"]];
 const PLACE_OF_JOBS: Choice = &[&["server"], &["jobs-database"], &["data"]];
 
 /// Where a value comes from. A later one beats an earlier one.
@@ -80,6 +82,7 @@ fn beaten_alternatives(subcommand: &str, matches: &ArgMatches, file: &File) -> V
         "serve" | "check" => PROCESSOR,
         "export" | "import" if matches.get_one("jobs") == Some(&true) => PLACE_OF_JOBS,
         "export" | "import" => PLACE_OF_DOCUMENTS,
+        "backup" | "restore" => PLACE_OF_ALL,
         _ => return Vec::new(),
     };
     let layer_of = |name: &&str| match matches.value_source(&name.replace('-', "_")) {

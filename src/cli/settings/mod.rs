@@ -14,13 +14,17 @@ pub(crate) mod queue;
 pub(crate) mod queue_tables;
 mod records;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
-pub(crate) use self::records::{RecordSettings, for_format};
+pub(crate) use self::records::RecordSettings;
+#[cfg(feature = "cli")]
+pub(crate) use self::records::for_format;
 use crate::documents::{Documents, DocumentsBuilder, Limits};
 
 /// Stored values carry a 32-bit length, and a record is held in memory several times over.
@@ -59,6 +63,9 @@ pub(crate) struct StorageSettings {
     /// Refuse new data while the disk has less than this free
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
     pub min_free_disk: u64,
+    /// The time within which a purged text leaves every file of the data directory
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    pub erase_within: Duration,
     /// Threads for document actors [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     shards: Option<u16>,
@@ -67,7 +74,7 @@ pub(crate) struct StorageSettings {
 /// A directory for state that lasts for one command.
 pub(crate) fn scratch() -> anyhow::Result<tempfile::TempDir> {
     anyhow::Context::context(
-        tempfile::Builder::new().prefix("docfold-").tempdir(),
+        tempfile::Builder::new().prefix("docfold-").permissions(Permissions::from_mode(0o700)).tempdir(),
         "cannot make temporary state",
     )
 }
@@ -75,8 +82,11 @@ pub(crate) fn scratch() -> anyhow::Result<tempfile::TempDir> {
 impl StorageSettings {
     pub fn documents(&self, limits: Limits) -> DocumentsBuilder {
         let budget = usize::try_from(self.memory_budget).unwrap_or(usize::MAX);
-        let builder =
-            Documents::builder().memory_budget(budget).min_free_disk(self.min_free_disk).limits(limits);
+        let builder = Documents::builder()
+            .memory_budget(budget)
+            .min_free_disk(self.min_free_disk)
+            .erase_within(self.erase_within)
+            .limits(limits);
         match self.shards {
             Some(shards) => builder.shards(shards.into()),
             None => builder,

@@ -15,7 +15,7 @@ pub(crate) struct RecordSettings {
     /// Take a field from another JSON key or a dotted path, as in Text=maintext or Meta.title=page.title
     #[arg(long, value_name = "FIELD=KEY", value_delimiter = ',')]
     field: Vec<FieldSource>,
-    /// What a record with no Text does: empty the page's text, skip or reject [default: empty]
+    /// What a record with no Text does: keep the page's text, empty it, skip or reject [default: keep; in protobuf, empty]
     #[arg(long, value_name = "ACTION")]
     missing_text: Option<MissingText>,
     /// Convert dates to this unit since 1970, and drop fractions of it: s, ms, us or ns
@@ -33,11 +33,11 @@ pub(crate) struct RecordSettings {
     /// Reject updates fetched after this time
     #[arg(long, value_name = "TIME")]
     max_fetch_time: Option<u64>,
-    /// Reject updates whose FetchTime is this far ahead of the clock, such as 1d; needs --time-unit
+    /// Reject updates whose FetchTime is this far ahead of the clock; needs --time-unit [default: 1d]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     max_future: Option<Duration>,
-    /// Read each update's Meta and Deleted
-    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    /// Read each update's Meta and Deleted; give =false if the input's own keys have those names
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     extended_fields: bool,
     /// Copy these JSON keys into Meta, such as title,lang; in protobuf, title=6 takes string field 6
     #[arg(long, value_name = "LIST", value_parser = kept_fields)]
@@ -73,7 +73,7 @@ impl RecordSettings {
             .fetch_times(window);
         match (self.max_future, self.time_unit) {
             (Some(ahead), Some(unit)) => {
-                Ok(limits.max_future(ahead, Duration::from_nanos(unit.nanoseconds() as u64)))
+                Ok(limits.max_future(ahead, Duration::from_nanos(unit.scale().nanoseconds())))
             }
             (Some(_), None) => {
                 Err(Usage("--max-future needs --time-unit, to compare fetch times with the clock".into()))

@@ -5,15 +5,16 @@
 //! panic leaves it as it was.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use actix::prelude::*;
 use bytestring::ByteString;
 
-use crate::documents::rule::{self, Merge};
-use crate::error::{Error, Result, catch_panic, excerpt};
-use crate::model::{Document, Head, Meta, Outcome, Output};
+use crate::documents::rule::{self, Circumstances, Merge};
+use crate::model::{Arrival, BlockedPrefixes, Digest, Document, Head, Meta, Outcome, Output, StoredPage};
 use crate::storage::DocumentStore;
+use crate::support::error::{Error, Result, catch_panic, excerpt};
 
 /// What an actor, its mailbox, its task and its shard's entry take before any Url or text.
 pub(crate) const ACTOR_BYTES: usize = 1280;
@@ -23,8 +24,9 @@ pub(crate) const ACTOR_BYTES: usize = 1280;
 #[rtype(result = "Result<Outcome>")]
 pub struct Stage {
     pub(crate) batch: u64,
-    pub(crate) document: Document,
+    pub(crate) arrival: Arrival,
     pub(crate) allowance: Option<Arc<TextAllowance>>,
+    pub(crate) blocked_prefixes: Option<Arc<BlockedPrefixes>>,
 }
 
 /// How many bytes of stored text a batch's outputs may still take. A late update is small and its
@@ -49,7 +51,7 @@ impl TextAllowance {
 impl Stage {
     /// Stages `update` in batch number `batch`.
     pub fn new(batch: u64, update: Document) -> Self {
-        Self { batch, document: update.into_update(), allowance: None }
+        Self { batch, arrival: Arrival::update(update), allowance: None, blocked_prefixes: None }
     }
 }
 
@@ -88,6 +90,13 @@ impl Rollback {
 #[rtype(result = "Result<Option<Document>>")]
 #[non_exhaustive]
 pub struct Get;
+
+/// As `Get`, with what the head knows.
+#[derive(Message)]
+#[rtype(result = "Result<Option<StoredPage>>")]
+pub(crate) struct GetPage {
+    pub with_text: bool,
+}
 
 /// Writes committed state that is only in memory.
 #[derive(Clone, Copy, Message)]
@@ -155,7 +164,8 @@ impl DocumentActor {
         })
     }
 
-    fn stage(&mut self, Stage { batch, document, allowance }: Stage) -> Result<Outcome> {
+    fn stage(&mut self, Stage { batch, arrival, allowance, blocked_prefixes }: Stage) -> Result<Outcome> {
+        let Arrival { document, command } = arrival;
         if document.url != self.url {
             return Err(Error::Invalid(format!("this actor does not own {}", excerpt(&document.url))));
         }
@@ -163,14 +173,31 @@ impl DocumentActor {
             return Ok(Outcome::Skipped);
         }
         let (incoming, known) = (Head::of(&document), self.latest_head()?);
-        let handling = document.handling;
-        let (head, change) = match rule::apply(known.as_ref(), &incoming, handling.action) {
+        let circumstances = Circumstances {
+            action: command.action,
+            is_sighting: document.is_sighting(),
+            is_in_named_unit: command.is_in_named_unit,
+            is_under_blocked_prefix: known.is_none()
+                && blocked_prefixes.is_some_and(|all| all.cover(&self.url)),
+        };
+        let (head, change) = match rule::apply(known.as_ref(), &incoming, circumstances) {
             Merge::Changed(head, change) => (head, change),
             Merge::Unchanged => return Ok(Outcome::Unchanged),
             Merge::Conflict => return Ok(Outcome::Conflict),
             Merge::Blocked => return Ok(Outcome::Blocked),
+            Merge::Unmatched => return Ok(Outcome::Unmatched),
+            Merge::MixedUnits { page, update } => {
+                return Ok(Outcome::Rejected(format!(
+                    "FetchTime {} is a date in {update}, and the page's own is in {page}; name the right unit with \
+         --time-unit",
+                    incoming.fetch_time
+                )));
+            }
         };
-        let erases_text = document.lacks_text() && known.is_some_and(|known| known.digest != head.digest);
+        let had_other_text = |known: Head| known.digest != head.digest && known.digest != Digest::of("");
+        let erases_text =
+            !head.deleted && document.text.trim_start().is_empty() && known.is_some_and(had_other_text);
+        let stays_deleted = head.deleted && known.is_some_and(|known| known.deleted);
         let has_incoming_content = (head.digest, head.meta) == (incoming.digest, incoming.meta);
         let content = if has_incoming_content { document } else { self.known_content(allowance.as_deref())? };
         let version = Version { head, text: content.text, meta: content.meta };
@@ -178,7 +205,17 @@ impl DocumentActor {
         self.staged.pop_if(|(last, _)| *last == batch);
         self.staged.reserve_exact(1);
         self.staged.push((batch, version));
-        Ok(Outcome::Changed(Output { document, change, digest: head.digest, job: handling.job, erases_text }))
+        Ok(Outcome::Changed(Output {
+            document,
+            change,
+            digest: head.digest,
+            job: command.job,
+            erases_text,
+            stays_deleted,
+            was_live: known.is_some_and(|known| !known.deleted),
+            is_inherited: head.is_inherited,
+            trace: command.trace,
+        }))
     }
 
     fn latest_head(&mut self) -> Result<Option<Head>> {
@@ -218,11 +255,17 @@ impl DocumentActor {
     }
 
     fn get(&self) -> Result<Option<Document>> {
+        Ok(self.page(true)?.map(|page| page.document))
+    }
+
+    fn page(&self, with_text: bool) -> Result<Option<StoredPage>> {
         match &self.committed {
-            Committed::NotLoaded | Committed::HeadOnly(_) => self.store.get(&self.url),
+            Committed::NotLoaded | Committed::HeadOnly(_) => self.store.stored_page(&self.url, with_text),
             Committed::Absent => Ok(None),
-            Committed::Written(version) | Committed::Unwritten(version) => {
-                Ok(Some(version.document(self.url())))
+            Committed::Written(Version { head, text, meta })
+            | Committed::Unwritten(Version { head, text, meta }) => {
+                let text = if with_text { text.clone() } else { ByteString::new() };
+                Ok(Some(StoredPage::new(*head, head.document(self.url(), text, meta.clone()))))
             }
         }
     }
@@ -230,7 +273,9 @@ impl DocumentActor {
     fn commit(&mut self, Commit { through, write_behind }: Commit) -> Result<Footprint> {
         let count = self.staged.partition_point(|(batch, _)| *batch <= through);
         if let Some((_, version)) = self.staged[..count].last().cloned() {
-            self.committed = if write_behind { Committed::Unwritten(version) } else { self.write(version)? };
+            // The erasure of a purged text begins when the store hears of the purge.
+            let may_wait = write_behind && !version.head.blocked;
+            self.committed = if may_wait { Committed::Unwritten(version) } else { self.write(version)? };
             self.staged.drain(..count);
         }
         Ok(self.footprint())
@@ -283,6 +328,14 @@ impl Handler<Get> for DocumentActor {
 
     fn handle(&mut self, _: Get, _: &mut Context<Self>) -> Self::Result {
         self.contained(|actor| actor.get())
+    }
+}
+
+impl Handler<GetPage> for DocumentActor {
+    type Result = Result<Option<StoredPage>>;
+
+    fn handle(&mut self, GetPage { with_text }: GetPage, _: &mut Context<Self>) -> Self::Result {
+        self.contained(|actor| actor.page(with_text))
     }
 }
 

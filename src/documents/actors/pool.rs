@@ -3,11 +3,10 @@
 use actix::prelude::*;
 use bytestring::ByteString;
 use hashlink::LinkedHashMap;
-use hashlink::linked_hash_map::Entry;
 
 use super::document::{ACTOR_BYTES, DocumentActor, Footprint, WriteBack};
-use crate::error::Result;
-use crate::runtime::start_ordered;
+use crate::support::error::Result;
+use crate::support::runtime::start_ordered;
 
 /// An actor stops when this is dropped.
 pub(super) struct Live {
@@ -45,10 +44,7 @@ impl Pool {
     /// Adds an actor that is not here, as the most recently used.
     pub fn push(&mut self, live: Live) -> &mut Live {
         self.bytes += live.footprint.bytes;
-        match self.live.entry(live.url.clone()) {
-            Entry::Vacant(entry) => entry.insert(live),
-            Entry::Occupied(entry) => entry.into_mut(),
-        }
+        self.live.entry(live.url.clone()).or_insert(live)
     }
 
     pub fn remove(&mut self, url: &str) -> Option<Live> {

@@ -10,25 +10,27 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use actix::prelude::*;
 use bytestring::ByteString;
 use tokio::sync::Mutex;
 
-use super::document::{Commit, DocumentActor, Get, Rollback, Stage, TextAllowance, WriteBack};
+use super::document::{Commit, DocumentActor, Get, GetPage, Rollback, Stage, TextAllowance, WriteBack};
 use super::pool::{Live, Pool};
-use crate::error::{Error, Result, catch_panic};
-use crate::model::{Document, Outcome};
+use crate::model::{Arrival, BlockedPrefixes, Document, FoundPages, Outcome};
 use crate::storage::DocumentStore;
+use crate::support::error::{Error, Result, catch_panic};
 
 /// Stages this shard's part of a batch, and answers in the same order.
 #[derive(Message)]
 #[rtype(result = "Result<Vec<Outcome>>")]
 pub(crate) struct StagePart {
     pub batch: u64,
-    pub documents: Vec<Document>,
+    pub arrivals: Vec<Arrival>,
     pub allowance: Option<Arc<TextAllowance>>,
+    pub blocked_prefixes: Option<Arc<BlockedPrefixes>>,
 }
 
 /// Commits or rolls back the batches that the inner message names.
@@ -50,6 +52,16 @@ impl Lookup {
         Self(url.into())
     }
 }
+
+/// Asks for committed pages. The answer may leave some out, to stay within `READ_BYTES` and one page.
+#[derive(Message)]
+#[rtype(result = "Result<FoundPages>")]
+pub(crate) struct ReadPages {
+    pub urls: Vec<String>,
+    pub with_text: bool,
+}
+
+const READ_BYTES: usize = 2 << 20;
 
 /// Asks which Urls have committed state that is only in memory.
 #[derive(Message)]
@@ -106,16 +118,18 @@ impl Shard {
 }
 
 impl LiveActors {
-    async fn stage(&mut self, StagePart { batch, documents, allowance }: StagePart) -> Result<Vec<Outcome>> {
-        let mut urls = Vec::with_capacity(documents.len());
-        let mut replies = Vec::with_capacity(documents.len());
-        for document in documents {
-            let live = self.touch(&document.url);
+    async fn stage(&mut self, part: StagePart) -> Result<Vec<Outcome>> {
+        let StagePart { batch, arrivals, allowance, blocked_prefixes } = part;
+        let mut urls = Vec::with_capacity(arrivals.len());
+        let mut replies = Vec::with_capacity(arrivals.len());
+        for arrival in arrivals {
+            let live = self.touch(&arrival.document.url);
             if live.batch != batch {
                 live.batch = batch;
                 urls.push(live.url.clone());
             }
-            replies.push(live.actor.send(Stage { batch, document, allowance: allowance.clone() }));
+            let (allowance, blocked_prefixes) = (allowance.clone(), blocked_prefixes.clone());
+            replies.push(live.actor.send(Stage { batch, arrival, allowance, blocked_prefixes }));
         }
         self.staged.push_back((batch, urls));
         // Every reply is awaited, even after an error: dropping one would skip its message.
@@ -158,6 +172,24 @@ impl LiveActors {
         self.passivate(for_newcomers, self.budget - for_newcomers).await
     }
 
+    async fn read(&self, ReadPages { urls, with_text }: ReadPages) -> Result<FoundPages> {
+        let (mut found, mut bytes) = (FoundPages::new(), 0);
+        for url in urls {
+            let page = match self.newcomers.get(&url).or(self.regulars.get(&url)) {
+                Some(live) => live.actor.send(GetPage { with_text }).await??,
+                None => {
+                    catch_panic(|| self.store.stored_page(&url, with_text)).map_err(Error::Panicked)??
+                }
+            };
+            bytes += page.as_ref().map_or(0, |page| page.document.size());
+            found.insert(url, page);
+            if bytes > READ_BYTES {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
     /// Brings each pool down to so many bytes.
     async fn passivate(&mut self, newcomers: usize, regulars: usize) -> Result<()> {
         let oldest_staged = self.staged.front().map_or(u64::MAX, |(batch, _)| *batch);
@@ -197,6 +229,14 @@ impl Handler<Lookup> for Shard {
     }
 }
 
+impl Handler<ReadPages> for Shard {
+    type Result = AtomicResponse<Self, Result<FoundPages>>;
+
+    fn handle(&mut self, message: ReadPages, _: &mut Context<Self>) -> Self::Result {
+        self.exclusively(async move |actors| actors.read(message).await)
+    }
+}
+
 impl Handler<ListUnwritten> for Shard {
     type Result = AtomicResponse<Self, Result<Vec<ByteString>>>;
 
@@ -225,7 +265,7 @@ impl Handler<PassivateAll> for Shard {
 mod tests {
     use super::*;
     use crate::documents::actors::document::ACTOR_BYTES;
-    use crate::runtime::start_ordered;
+    use crate::support::runtime::start_ordered;
 
     fn start(budget: usize) -> (Addr<Shard>, DocumentStore, Arc<AtomicUsize>) {
         let (store, gauge) = (DocumentStore::in_memory(), Arc::new(AtomicUsize::new(0)));
@@ -233,8 +273,12 @@ mod tests {
     }
 
     async fn stage(shard: &Addr<Shard>, batch: u64, urls: &[&str]) -> Vec<Outcome> {
-        let documents = urls.iter().map(|url| Document::new(*url, 1, "text")).collect();
-        shard.send(StagePart { batch, documents, allowance: None }).await.unwrap().unwrap()
+        let arrivals = urls.iter().map(|url| Document::new(*url, 1, "text")).map(Arrival::update).collect();
+        shard
+            .send(StagePart { batch, arrivals, allowance: None, blocked_prefixes: None })
+            .await
+            .unwrap()
+            .unwrap()
     }
 
     async fn commit_behind(shard: &Addr<Shard>, through: u64) {

@@ -6,21 +6,25 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use actix::prelude::*;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::document::{Commit, Rollback, TextAllowance};
-use super::shard::{ListUnwritten, Lookup, PassivateAll, SettleBatches, Shard, StagePart, WriteUrls};
+use super::shard::{
+    ListUnwritten, Lookup, PassivateAll, ReadPages, SettleBatches, Shard, StagePart, WriteUrls,
+};
 use crate::documents::activity::Instruments;
-use crate::documents::batch::{Resolve, StagedBatch};
-use crate::error::{Error, Result};
-use crate::failpoint;
-use crate::model::{Document, Outcome, Output};
-use crate::runtime::{blocking, start_ordered};
+use crate::documents::fold::batch::{Resolve, StagedBatch};
+use crate::documents::outbox::Outbox;
+use crate::model::{Action, Arrival, BlockedPrefixes, Document, FoundPages, Marker, Outcome, Output};
 use crate::storage::DocumentStore;
+use crate::support::error::{Error, Result};
+use crate::support::failpoint;
+use crate::support::runtime::{blocking, start_ordered};
 
 /// Few enough that a write-back never holds up staging for long.
 const WRITE_BACK_SLICE: usize = 128;
@@ -31,7 +35,7 @@ const STANDALONE_BUDGET: usize = 32 << 20;
 #[derive(Debug, Message)]
 #[rtype(result = "Result<StagedBatch>")]
 pub struct StageBatch {
-    pub(crate) documents: Vec<Document>,
+    pub(crate) arrivals: Vec<Arrival>,
     pub(crate) allowance: Option<Arc<TextAllowance>>,
     pub(crate) rolled_back: Option<RollbackFlag>,
     /// Held until the batch leaves the chain.
@@ -41,12 +45,11 @@ pub struct StageBatch {
 impl StageBatch {
     /// Stages `updates` in their order.
     pub fn new(updates: impl IntoIterator<Item = Document>) -> Self {
-        Self::verbatim(updates.into_iter().map(Document::into_update).collect())
+        Self::of(updates.into_iter().map(Arrival::update).collect())
     }
 
-    /// Stages documents as they are, so that their first fetch times count.
-    pub(crate) fn verbatim(documents: Vec<Document>) -> Self {
-        Self { documents, allowance: None, rolled_back: None, permit: None }
+    pub(crate) fn of(arrivals: Vec<Arrival>) -> Self {
+        Self { arrivals, allowance: None, rolled_back: None, permit: None }
     }
 }
 
@@ -84,6 +87,11 @@ impl Changed {
 #[rtype(result = "Result<()>")]
 pub(crate) struct WriteAll;
 
+/// Replaces the blocked prefixes, after the store has been opened or written to directly.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct SetBlockedPrefixes(pub BlockedPrefixes);
+
 /// Refuses new batches, rolls back the undecided ones, and answers once the others are committed.
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -97,6 +105,8 @@ struct Link {
     reply: Option<oneshot::Sender<Result<()>>>,
     outcomes: Vec<Outcome>,
     rolled_back: Option<RollbackFlag>,
+    /// The blocked prefixes before this batch, for its rollback.
+    earlier_prefixes: Arc<BlockedPrefixes>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -107,9 +117,12 @@ pub struct DocumentSupervisor {
     store: DocumentStore,
     /// Whether the store is a cache, which needs neither each commit at once nor an fsync.
     write_behind: bool,
+    outbox: Option<Arc<Outbox>>,
     /// The batches that are staged and not yet committing, oldest first.
     chain: VecDeque<Link>,
     last_batch: u64,
+    /// As the staged batches leave them.
+    blocked_prefixes: Arc<BlockedPrefixes>,
     committing: bool,
     /// Why no batch is accepted any more.
     refusal: Option<Error>,
@@ -130,13 +143,14 @@ impl DocumentSupervisor {
     pub fn new(store: DocumentStore) -> Self {
         let instruments = Instruments::default();
         let shard = Shard::new(store.clone(), STANDALONE_BUDGET, instruments.live_actors.clone());
-        Self::over(vec![start_ordered(shard)], store, false, instruments)
+        Self::over(vec![start_ordered(shard)], store, false, None, instruments)
     }
 
     pub(crate) fn over(
         shards: Vec<Addr<Shard>>,
         store: DocumentStore,
         write_behind: bool,
+        outbox: Option<Arc<Outbox>>,
         instruments: Instruments,
     ) -> Self {
         Self {
@@ -144,8 +158,10 @@ impl DocumentSupervisor {
             hasher: RandomState::new(),
             store,
             write_behind,
+            outbox,
             chain: VecDeque::new(),
             last_batch: 0,
+            blocked_prefixes: Arc::default(),
             committing: false,
             refusal: None,
             subscribers: Vec::new(),
@@ -158,20 +174,36 @@ impl DocumentSupervisor {
     }
 
     /// Fails if no batch is accepted, or none of this caller's.
-    fn check_open(&self, rolled_back: Option<&RollbackFlag>) -> Result<()> {
+    fn check_open(&self, rolled_back: Option<&RollbackFlag>, arrivals: &[Arrival]) -> Result<()> {
         if let Some(error) = &self.refusal {
             return Err(error.clone());
         }
         if rolled_back.is_some_and(|flag| flag.0.load(Relaxed)) {
             return Err(Error::RolledBack);
         }
+        let is_purge = |arrival: &Arrival| arrival.command.action == Action::Purge;
+        if !arrivals.is_empty() && arrivals.iter().all(is_purge) {
+            return self.store.check_space_to_purge();
+        }
         self.store.check_space()
+    }
+
+    /// Follows the markers among `arrivals`. An imported one becomes the command that it stands for.
+    fn follow_markers(&mut self, arrivals: &mut [Arrival]) {
+        for arrival in arrivals {
+            let Some(marker) = Marker::parse(&arrival.document.url) else { continue };
+            let blocks = arrival.document.blocked || arrival.command.action == Action::Purge;
+            Arc::make_mut(&mut self.blocked_prefixes).set(marker, blocks);
+            *arrival =
+                Arrival::of_url(&arrival.document.url, if blocks { Action::Purge } else { Action::Unblock });
+        }
     }
 
     /// Gives `link` the next batch number, and returns that.
     fn append(&mut self, link: Link) -> u64 {
         self.last_batch += 1;
-        self.chain.push_back(Link { batch: self.last_batch, ..link });
+        let earlier_prefixes = self.blocked_prefixes.clone();
+        self.chain.push_back(Link { batch: self.last_batch, earlier_prefixes, ..link });
         self.last_batch
     }
 
@@ -179,23 +211,26 @@ impl DocumentSupervisor {
         self.chain.binary_search_by_key(&batch, |link| link.batch).ok()
     }
 
-    /// Sends each shard its documents. The future has their outcomes, in the order of `documents`.
+    /// Sends each shard its arrivals. The future has their outcomes, in the order of `arrivals`.
     fn spread(
         &self,
         batch: u64,
-        documents: Vec<Document>,
+        arrivals: Vec<Arrival>,
         allowance: Option<Arc<TextAllowance>>,
     ) -> impl Future<Output = Result<Vec<Outcome>>> + use<> {
-        let routes: Vec<usize> = documents.iter().map(|document| self.shard_of(&document.url)).collect();
+        let routes: Vec<usize> =
+            arrivals.iter().map(|arrival| self.shard_of(&arrival.document.url)).collect();
         let mut parts = vec![Vec::new(); self.shards.len()];
-        for (document, &shard) in documents.into_iter().zip(&routes) {
-            parts[shard].push(document);
+        for (arrival, &shard) in arrivals.into_iter().zip(&routes) {
+            parts[shard].push(arrival);
         }
+
         let mut replies = Vec::new();
-        for (shard, documents) in self.shards.iter().zip(parts) {
-            let has_documents = !documents.is_empty();
-            let part = StagePart { batch, documents, allowance: allowance.clone() };
-            replies.push(if has_documents { Some(shard.send(part)) } else { None });
+        for (shard, arrivals) in self.shards.iter().zip(parts) {
+            let has_arrivals = !arrivals.is_empty();
+            let blocked_prefixes = (!self.blocked_prefixes.is_empty()).then(|| self.blocked_prefixes.clone());
+            let part = StagePart { batch, arrivals, allowance: allowance.clone(), blocked_prefixes };
+            replies.push(if has_arrivals { Some(shard.send(part)) } else { None });
         }
         async move {
             let mut outcomes_by_shard = Vec::with_capacity(replies.len());
@@ -210,6 +245,7 @@ impl DocumentSupervisor {
     /// Removes the chain from `position` on, and gives `error` to those who wait for a commit.
     fn roll_back(&mut self, position: usize, error: &Error) {
         let Some(first) = self.chain.get(position) else { return };
+        self.blocked_prefixes = first.earlier_prefixes.clone();
         let message = SettleBatches::Rollback(Rollback::since(first.batch));
         for shard in &self.shards {
             shard.do_send(message);
@@ -234,43 +270,56 @@ impl DocumentSupervisor {
         if self.committing {
             return;
         }
-        let links: Vec<Link> = self.chain.drain(..self.ready()).collect();
-        let Some(last) = links.last() else { return };
+        let mut links: Vec<Link> = self.chain.drain(..self.ready()).collect();
+        let Some(last) = links.last().map(|link| link.batch) else { return };
+        let outcomes: Arc<[Vec<Outcome>]> =
+            links.iter_mut().map(|link| std::mem::take(&mut link.outcomes)).collect();
         self.committing = true;
         failpoint::hit("documents::before_store");
-        let stored = self.store_through(last.batch);
-        context.spawn(stored.into_actor(self).map(|result, supervisor, context| {
-            supervisor.committed(links, result);
+        let stored = self.store_through(last, outcomes.clone());
+        context.spawn(stored.into_actor(self).map(move |result, supervisor, context| {
+            supervisor.committed(links, &outcomes, result);
             supervisor.advance(context);
         }));
     }
 
-    /// Has the shards commit every batch up to `batch`, and then syncs the store.
-    fn store_through(&self, batch: u64) -> impl Future<Output = Result<()>> + use<> {
-        let (store, write_behind) = (self.store.clone(), self.write_behind);
-        let commit = SettleBatches::Commit(Commit { through: batch, write_behind });
-        let written = join_all(self.shards.iter().map(|shard| shard.send(commit)));
+    /// Writes the outbox, has the shards commit every batch up to `batch`, and then syncs the store.
+    fn store_through(
+        &self,
+        batch: u64,
+        outcomes: Arc<[Vec<Outcome>]>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (store, write_behind, shards, outbox) =
+            (self.store.clone(), self.write_behind, self.shards.clone(), self.outbox.clone());
         let step = self.instruments.watchdog.watch("storing documents");
         async move {
             let _step = step;
-            for answer in written.await {
+            if let Some(outbox) = outbox {
+                let store = store.clone();
+                blocking(move || outbox.begin_commit(&store, &outcomes)).await?;
+            }
+            let commit = SettleBatches::Commit(Commit { through: batch, write_behind });
+            for answer in join_all(shards.iter().map(|shard| shard.send(commit))).await {
                 answer??;
             }
             if write_behind { Ok(()) } else { blocking(move || store.sync()).await }
         }
     }
 
-    fn committed(&mut self, links: Vec<Link>, result: Result<()>) {
+    fn committed(&mut self, links: Vec<Link>, outcomes: &[Vec<Outcome>], result: Result<()>) {
         self.committing = false;
+        if let Some(outbox) = &self.outbox {
+            outbox.end_commit(result.is_ok());
+        }
         let result = result.map_err(|error| Error::Storage(error.to_string()));
         if let Err(error) = &result {
             // Some of these batches may be stored, so the actors can be neither trusted nor rolled back.
             self.roll_back(0, error);
             self.refusal = Some(error.clone());
         }
-        for link in links {
+        for (link, outcomes) in links.into_iter().zip(outcomes) {
             if result.is_ok() {
-                self.announce(&link.outcomes);
+                self.announce(outcomes);
             }
             if let Some(reply) = link.reply {
                 let _ = reply.send(result.clone());
@@ -282,7 +331,7 @@ impl DocumentSupervisor {
         self.instruments.record(outcomes);
         self.subscribers.retain(Recipient::connected);
         for subscriber in &self.subscribers {
-            for output in outcomes.iter().filter_map(Outcome::output) {
+            for output in outcomes.iter().filter_map(Outcome::output).filter(|output| output.is_of_a_page()) {
                 subscriber.do_send(Changed(output.clone()));
             }
         }
@@ -293,13 +342,14 @@ impl Handler<StageBatch> for DocumentSupervisor {
     type Result = ResponseFuture<Result<StagedBatch>>;
 
     fn handle(&mut self, message: StageBatch, context: &mut Context<Self>) -> Self::Result {
-        let StageBatch { documents, allowance, rolled_back, permit } = message;
-        if let Err(error) = self.check_open(rolled_back.as_ref()) {
+        let StageBatch { mut arrivals, allowance, rolled_back, permit } = message;
+        if let Err(error) = self.check_open(rolled_back.as_ref(), &arrivals) {
             return Box::pin(async { Err(error) });
         }
         let number = self.append(Link { rolled_back, _permit: permit, ..Link::default() });
         let mut batch = StagedBatch::new(number, context.address().recipient());
-        let outcomes = self.spread(number, documents, allowance);
+        self.follow_markers(&mut arrivals);
+        let outcomes = self.spread(number, arrivals, allowance);
         let step = self.instruments.watchdog.watch("staging documents");
         Box::pin(async move {
             let _step = step;
@@ -341,6 +391,14 @@ impl Handler<SubscribeToOutputs> for DocumentSupervisor {
     }
 }
 
+impl Handler<SetBlockedPrefixes> for DocumentSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, SetBlockedPrefixes(prefixes): SetBlockedPrefixes, _: &mut Context<Self>) {
+        self.blocked_prefixes = Arc::new(prefixes);
+    }
+}
+
 impl Handler<Lookup> for DocumentSupervisor {
     type Result = ResponseFuture<Result<Option<Document>>>;
 
@@ -350,6 +408,29 @@ impl Handler<Lookup> for DocumentSupervisor {
         }
         let reply = self.shards[self.shard_of(&lookup.0)].send(lookup);
         Box::pin(async { reply.await? })
+    }
+}
+
+impl Handler<ReadPages> for DocumentSupervisor {
+    type Result = ResponseFuture<Result<FoundPages>>;
+
+    fn handle(&mut self, ReadPages { urls, with_text }: ReadPages, _: &mut Context<Self>) -> Self::Result {
+        if let Some(error) = self.refusal.clone() {
+            return Box::pin(async { Err(error) });
+        }
+        let mut parts = vec![Vec::new(); self.shards.len()];
+        for url in urls {
+            parts[self.shard_of(&url)].push(url);
+        }
+        let asked = self.shards.iter().zip(parts).filter(|(_, urls)| !urls.is_empty());
+        let answers = try_join_all(asked.map(|(shard, urls)| shard.send(ReadPages { urls, with_text })));
+        Box::pin(async {
+            let mut found = FoundPages::new();
+            for answer in answers.await? {
+                found.extend(answer?);
+            }
+            Ok(found)
+        })
     }
 }
 

@@ -12,6 +12,10 @@ fn deletion(time: u64) -> Head {
     Head::of(&Document::deletion("u", time))
 }
 
+fn merged(known: Option<&Head>, incoming: &Head) -> Merge {
+    apply(known, incoming, Circumstances::default())
+}
+
 fn is_gone(time: u64) -> bool {
     time % 4 == 1
 }
@@ -24,13 +28,16 @@ fn version(time: u64) -> Head {
 }
 
 fn outputs(updates: impl IntoIterator<Item = Head>) -> Vec<(Head, Change)> {
-    outputs_of(updates.into_iter().map(|update| (update, Action::Merge)))
+    outputs_of(updates.into_iter().map(|update| (update, Action::Update)))
 }
 
 fn outputs_of(arrivals: impl IntoIterator<Item = (Head, Action)>) -> Vec<(Head, Change)> {
     let mut outputs: Vec<(Head, Change)> = Vec::new();
     for (incoming, action) in arrivals {
-        if let Merge::Changed(head, change) = apply(outputs.last().map(|(head, _)| head), &incoming, action) {
+        let circumstances = Circumstances { action, ..Circumstances::default() };
+        if let Merge::Changed(head, change) =
+            apply(outputs.last().map(|(head, _)| head), &incoming, circumstances)
+        {
             outputs.push((head, change));
         }
     }
@@ -61,10 +68,10 @@ fn each_output_has_the_newest_text_and_the_oldest_date() {
 fn only_a_differing_repeat_of_the_first_or_latest_version_is_a_conflict() {
     let known = outputs([update(10, 1, "a"), update(30, 3, "c")])[1].0;
     for differing in [update(10, 1, "x"), update(10, 9, "a"), update(30, 3, "x"), update(30, 9, "c")] {
-        assert_eq!(merge(Some(&known), &differing), Merge::Conflict);
+        assert_eq!(merged(Some(&known), &differing), Merge::Conflict);
     }
     for harmless in [update(10, 1, "a"), update(30, 3, "c"), update(20, 9, "x")] {
-        assert_eq!(merge(Some(&known), &harmless), Merge::Unchanged);
+        assert_eq!(merged(Some(&known), &harmless), Merge::Unchanged);
     }
 }
 
@@ -79,7 +86,23 @@ fn a_deletion_is_ordered_like_any_version_and_gives_no_dates() {
         (40, 2, false, 20, Change::Text),
     ];
     assert_eq!(seen.collect::<Vec<_>>(), expected);
-    assert_eq!(merge(Some(&deletion(30)), &update(30, 0, "")), Merge::Conflict);
+    assert_eq!(merged(Some(&deletion(30)), &update(30, 0, "")), Merge::Unchanged);
+}
+
+#[test]
+fn a_sighting_erases_neither_the_text_nor_the_date() {
+    let known = update(20, 2, "b");
+    let sighted = |time, date| {
+        apply(
+            Some(&known),
+            &update(time, date, ""),
+            Circumstances { is_sighting: true, ..Circumstances::default() },
+        )
+    };
+    assert_eq!(sighted(30, 3), Merge::Changed(Head { last_seen: 30, ..known }, Change::Seen));
+    assert_eq!(sighted(10, 0), Merge::Unchanged);
+    let corrected = Head { first_fetch_time: 10, pub_date: 1, first_text: None, ..known };
+    assert_eq!(sighted(10, 1), Merge::Changed(corrected, Change::Dates));
 }
 
 #[test]
@@ -93,7 +116,7 @@ fn other_metadata_alone_is_a_change_of_its_own() {
 #[test]
 fn a_block_drops_everything_until_it_is_lifted() {
     let [(_, _), (blocked, _), (lifted, _)] = outputs_of([
-        (update(20, 2, "b"), Action::Merge),
+        (update(20, 2, "b"), Action::Update),
         (deletion(0), Action::Purge),
         (deletion(0), Action::Unblock),
         (deletion(0), Action::Unblock),
@@ -101,32 +124,36 @@ fn a_block_drops_everything_until_it_is_lifted() {
         panic!("a repeated unblocking has an output")
     };
     assert_eq!((blocked, lifted), (purged(20, 1), Head { blocked: false, ..purged(20, 2) }));
-    for action in [Action::Merge, Action::Replace] {
+    for action in [Action::Update, Action::Replace] {
         assert_eq!(
-            apply(Some(&blocked), &Head { generation: 9, ..update(30, 3, "c") }, action),
+            apply(
+                Some(&blocked),
+                &Head { generation: 9, ..update(30, 3, "c") },
+                Circumstances { action, ..Circumstances::default() }
+            ),
             Merge::Blocked
         );
     }
     let revived = Head { generation: 2, ..update(30, 3, "c") };
-    assert_eq!(merge(Some(&lifted), &update(30, 3, "c")), Merge::Changed(revived, Change::Text));
+    assert_eq!(merged(Some(&lifted), &update(30, 3, "c")), Merge::Changed(revived, Change::Text));
 }
 
 #[test]
 fn between_whole_states_the_higher_generation_wins() {
     let state = |generation, time| Head { generation, ..update(time, 0, "") };
-    assert_eq!(merge(Some(&state(2, 20)), &state(3, 5)), Merge::Changed(state(3, 5), Change::Replaced));
-    assert_eq!(merge(Some(&state(2, 20)), &state(1, 99)), Merge::Unchanged);
-    assert_eq!(merge(Some(&state(2, 20)), &purged(9, 1)), Merge::Unchanged);
-    assert_eq!(merge(Some(&state(2, 20)), &purged(9, 2)), Merge::Changed(purged(20, 3), Change::Deleted));
+    assert_eq!(merged(Some(&state(2, 20)), &state(3, 5)), Merge::Changed(state(3, 5), Change::Replaced));
+    assert_eq!(merged(Some(&state(2, 20)), &state(1, 99)), Merge::Unchanged);
+    assert_eq!(merged(Some(&state(2, 20)), &purged(9, 1)), Merge::Unchanged);
+    assert_eq!(merged(Some(&state(2, 20)), &purged(9, 2)), Merge::Changed(purged(20, 3), Change::Deleted));
     assert!(matches!(
-        merge(Some(&state(2, 20)), &state(0, 30)),
+        merged(Some(&state(2, 20)), &state(0, 30)),
         Merge::Changed(Head { generation: 2, .. }, _)
     ));
 }
 
 fn arrivals() -> impl Strategy<Value = Vec<(Head, Action)>> {
     let actions =
-        [Action::Merge, Action::Merge, Action::Merge, Action::Replace, Action::Purge, Action::Unblock];
+        [Action::Update, Action::Update, Action::Update, Action::Replace, Action::Purge, Action::Unblock];
     let arrival = (times(), 0..4u64, prop::sample::select(actions.to_vec()));
     let arrival =
         arrival.prop_map(|(times, generation, action)| (Head { generation, ..state(&times) }, action));

@@ -1,36 +1,37 @@
 // The HTTP API and its types. Every path is relative, so the dashboard works under any prefix.
 
 /**
+ * The server sends a null where the OpenAPI document lets it leave a field out.
+ * @template T
+ * @typedef {T extends object ? { [K in keyof T]-?: Sent<T[K]> } : T} Sent
+ */
+
+/**
+ * A document is the exception: it leaves a field out, and has no nulls.
+ * @template T
+ * @typedef {{ [K in keyof T]: Exclude<T[K], null> }} Sparse
+ */
+
+/**
+ * @typedef {import('openapi').components['schemas']} Schemas `npm run lint` generates these.
  * @typedef {number | bigint} U64
- * @typedef {'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled'} Status
- * @typedef {{ emitted: number, unchanged: number, conflicts: number, rejected: number,
- *   blocked: number, skipped: number, erased: number, live_actors: number }} DocumentStats
- * @typedef {Record<Status, number> & { oldest_queued_seconds: number | null, paused: boolean,
- *   threads: number, busy: number, processed: number, unavailable: string | null, unretried: number,
- *   rate: string | null }} JobStats
+ * @typedef {Schemas['JobStatus']} Status
+ * @typedef {Sent<Schemas['Job']>} Job
+ * @typedef {Sent<Schemas['JobList']>} JobList
+ * @typedef {Sent<Schemas['Stats']>} Stats
+ * @typedef {Sent<Schemas['DocumentStats']>} DocumentStats
+ * @typedef {Sent<Schemas['JobStats']>} JobStats
+ * @typedef {Sent<Schemas['KafkaStats']>} KafkaStats
+ * @typedef {Sent<Schemas['DiskStats']>} DiskStats
+ * @typedef {Sent<Schemas['Reject']>} Reject
+ * @typedef {Sparse<Schemas['ListedDocument']>} Listed
+ * @typedef {Sparse<Schemas['Document']>} Doc
  * @typedef {Record<string, JobStats>} Queues
- * @typedef {{ topic: string, partition: number, committed: number | null, end: number | null,
- *   lag: number | null }} Partition
- * @typedef {{ phase: 'joining' | 'restoring' | 'running' | 'stalled', restore_remaining: number,
- *   lag: number, nulls: number, forwarded: number, partitions: Partition[] }} KafkaStats
- * @typedef {{ used_bytes: number, free_bytes: number }} DiskStats
- * @typedef {{ version: string, uptime_seconds: number, ready: boolean, reason: string | null,
- *   documents: DocumentStats | null, jobs: JobStats | null, kafka: KafkaStats | null,
- *   disk: DiskStats | null, queues: Queues | null, unsent_results: number | null }} Stats
- * @typedef {{ time: number, source: string, url: string | null, reason: string }} Reject
- * @typedef {{ Url: string, PubDate: U64, FetchTime: U64, FirstFetchTime: U64, Meta?: Record<string, string>,
- *   Deleted?: boolean, Generation?: U64, Blocked?: boolean }} Listed
- * @typedef {Listed & { Text: string }} Doc
  * @typedef {'purge' | 'unblock' | 'reprocess'} Operation
  * @typedef {{ urls: string[] } | { prefix: string }} Pages
- * @typedef {{ id: string, status: Status, error: string | null, attempts: number, priority: number,
- *   created_at: number, run_at: U64 | null, started_at: number | null, finished_at: number | null,
- *   timeout_ms: number | null, key: string | null, version: U64 | null, successor: string | null,
- *   idempotency_key: string | null, labels: Record<string, string>, purged: boolean, queue: string,
- *   retry_of: string | null, retried_as: string | null, traceparent: string | null }} Job
  * @typedef {'retry' | 'cancel' | 'delete'} BulkAction
  * @typedef {{ queue: string, status: Status, where: string[] }} JobSelection
- * @typedef {{ matched: number, done: number }} Tally
+ * @typedef {Omit<Schemas['SweepAnswer'], 'next'>} Tally
  * @typedef {{ bytes: Uint8Array, truncated: boolean }} Preview
  */
 
@@ -47,10 +48,12 @@ export class ApiError extends Error {
   /**
    * @param {number} status 0 when there was no answer
    * @param {string} message
+   * @param {string} [type] that of the server's problem
    */
-  constructor(status, message) {
+  constructor(status, message, type) {
     super(message);
     this.status = status;
+    this.type = type;
   }
 }
 
@@ -61,11 +64,8 @@ export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
 export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
 
-/**
- * @param {unknown} error
- * @param {number} status
- */
-export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+/** @type {(error: unknown, ...statuses: number[]) => boolean} */
+export const hasStatus = (error, ...statuses) => error instanceof ApiError && statuses.includes(error.status);
 
 /**
  * Words the failure of an action, with what the user can do next.
@@ -73,7 +73,7 @@ export const hasStatus = (error, status) => error instanceof ApiError && error.s
  */
 export function advice(error) {
   if (!(error instanceof ApiError)) return String(error);
-  if (error.status === 403 && error.message === 'this token may only read') {
+  if (error.type === 'urn:docfold:read-only-token') {
     return 'This token may only read. To make changes, sign out and use another.';
   }
   const mayPass = [0, 429, 502, 503, 504].includes(error.status);
@@ -121,8 +121,9 @@ async function request(path, method = 'GET', body = undefined, { headers = {}, t
   if (response.status === 401 && token === sessionStorage.getItem(TOKEN_KEY)) {
     auth.dispatchEvent(new Event(token ? 'refused' : 'unauthorized'));
   }
+  /** @type {Schemas['Problem'] | null} */
   const problem = await response.json().catch(() => null);
-  throw new ApiError(response.status, problem?.detail ?? problem?.title ?? `The server answered ${response.status}.`);
+  throw new ApiError(response.status, problem?.detail ?? problem?.title ?? `The server answered ${response.status}.`, problem?.type);
 }
 
 /**
@@ -138,7 +139,7 @@ const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
 /** @returns {Promise<Stats>} */
 export const stats = () => json('v1/stats');
 
-/** @returns {Promise<{ rejects: Reject[] }>} */
+/** @returns {Promise<Sent<Schemas['Rejects']>>} */
 export const rejects = () => json('v1/rejects');
 
 /**
@@ -193,13 +194,13 @@ export async function sweep(action, { queue, status, where, dry_run = false }, p
 /** @type {(url: string, queue: string) => Promise<Job>} */
 export const latestJob = (url, queue) => json(`v1/documents/job?${new URLSearchParams({ url, queue })}`);
 
-/** @type {(queue: string, payload: string, idempotencyKey: string) => Promise<{ id: string }>} */
+/** @type {(queue: string, payload: string, idempotencyKey: string) => Promise<Schemas['Submitted']>} */
 export async function submit(queue, payload, idempotencyKey) {
   const headers = { 'Idempotency-Key': idempotencyKey };
   return parse(await request(`v1/jobs?${new URLSearchParams({ queue })}`, 'POST', payload, { headers }));
 }
 
-/** @type {(query: URLSearchParams) => Promise<{ jobs: Job[], next: string | null }>} */
+/** @type {(query: URLSearchParams) => Promise<JobList>} */
 export const jobs = (query) => json(`v1/jobs?${query}`);
 
 /** @type {(id: string) => Promise<Job>} */
@@ -210,11 +211,11 @@ export const cancel = (id) => json(`${jobPath(id)}/cancel`, 'POST');
 
 /**
  * A job that has been retried already answers with that retry, so this is safe to repeat.
- * @type {(id: string) => Promise<{ id: string }>}
+ * @type {(id: string) => Promise<Schemas['Submitted']>}
  */
 export const retry = (id) => json(`${jobPath(id)}/retry?once=true`, 'POST');
 
-/** @type {(queue: string, paused: boolean) => Promise<{ paused: boolean }>} */
+/** @type {(queue: string, paused: boolean) => Promise<Schemas['Paused']>} */
 export const setPaused = (queue, paused) =>
   json(`v1/scheduler/${paused ? 'pause' : 'resume'}?${new URLSearchParams({ queue })}`, 'POST');
 

@@ -47,7 +47,9 @@ function showStats(stats) {
   const named = hasNamedQueues(queues);
   const paused = Object.keys(queues).filter((name) => queues[name].paused);
   const unavailable = Object.keys(queues).filter((name) => queues[name].unavailable && !queues[name].paused);
+  const stuck = Object.keys(queues).filter((name) => queues[name].stuck.length > 0);
   if (!stats.ready) showStatus('Not ready', 'failed', stats.reason);
+  else if (stuck.length > 0) showStatus(named ? queuesAre(stuck, 'stuck') : 'Workers stuck', 'failed');
   else if (unavailable.length > 0) showStatus(named ? queuesAre(unavailable, 'unavailable') : 'Processor unavailable', 'paused');
   else if (paused.length > 0) showStatus(named ? queuesAre(paused, 'paused') : 'Paused', 'paused');
   else showStatus('Ready', 'succeeded');

@@ -6,7 +6,7 @@ import { operationButton } from './page-operations.js';
 
 const PAGE_SIZE = '25';
 
-/** @param {api.Listed} doc */
+/** @param {Pick<api.Listed, 'Blocked' | 'Deleted'>} doc */
 export function statePill(doc) {
   if (doc.Blocked) return el('span', { class: 'pill failed' }, 'purged');
   return doc.Deleted ? el('span', { class: 'pill cancelled' }, 'deleted') : el('span', { class: 'pill succeeded' }, 'live');

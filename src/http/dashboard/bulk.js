@@ -46,7 +46,7 @@ function ask(action, selection, changed) {
  * @param {api.JobSelection} selection
  * @param {() => void} changed
  */
-export function bulkButtons(selection, changed) {
+function bulkButtons(selection, changed) {
   const unfinished = selection.status === 'queued' || selection.status === 'running';
   /** @type {api.BulkAction[]} */
   const actions = unfinished ? ['cancel'] : ['retry', 'delete'];
@@ -54,4 +54,19 @@ export function bulkButtons(selection, changed) {
   return actions.map((action) =>
     el('button', { type: 'button', class: action !== 'retry' && 'danger', click: () => ask(action, selection, changed) },
       `${WORDS[action].verb} all ${extent}`));
+}
+
+/** @param {() => void} changed */
+export function bulkBar(changed) {
+  const element = el('div', { class: 'bar actions', role: 'group', 'aria-label': 'Bulk actions' });
+  let shown = '';
+  /** @param {api.JobSelection | null} selection */
+  function show(selection) {
+    // Buttons for different selections look alike, so `fill` would keep the old ones with their listeners.
+    const wanted = JSON.stringify(selection);
+    if (wanted === shown) return;
+    shown = wanted;
+    element.replaceChildren(...(selection ? bulkButtons(selection, changed) : []));
+  }
+  return { element, show };
 }

@@ -1,7 +1,7 @@
 // This dialog counts what an action applies to, asks, and then carries the action out in steps.
 
 import { advice } from './api.js';
-import { el, fill, newestOnly } from './dom.js';
+import { el, fill, newestOnly, notice, openDialog } from './dom.js';
 
 /**
  * Each `progress` callback hears of a step, and says whether to go on.
@@ -25,10 +25,10 @@ export function confirmAction(action, changed) {
   const description = el('fieldset', { class: 'stack', change: countMatches }, ...action.description);
   const state = el('p', { 'aria-live': 'polite' });
   const bar = el('progress', { hidden: true, 'aria-label': 'Progress' });
-  const problem = el('p', { class: 'notice', role: 'alert' });
+  const problem = notice();
   const leave = el('button', { type: 'button', autofocus: true, click: stopOrClose }, action.leave ?? 'Cancel');
   const go = el('button', { type: 'button', class: action.dangerous ? 'danger' : 'primary', click: carryOut });
-  const dialog = el('dialog', { class: 'card', 'aria-label': action.title },
+  const dialog = openDialog(action.title,
     el('div', { class: 'stack' }, el('h2', {}, action.title), description, state, bar, problem,
       el('div', { class: 'bar actions' }, leave, go)));
   const newest = newestOnly();
@@ -99,10 +99,7 @@ export function confirmAction(action, changed) {
   }
 
   dialog.addEventListener('close', () => {
-    dialog.remove();
     if (begun) changed();
   });
-  document.body.append(dialog);
-  dialog.showModal();
   countMatches();
 }

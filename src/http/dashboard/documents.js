@@ -2,7 +2,7 @@
 
 import * as api from './api.js';
 import { listCard, statePill } from './browse.js';
-import { card, clip, count, el, empty, facts, fill, message, moment, newestOnly, notice, route } from './dom.js';
+import { card, clip, count, el, empty, facts, fill, message, moment, newestOnly, notice, part, route } from './dom.js';
 import { latestJobs, ownerLink } from './latest-jobs.js';
 import { operationButton } from './page-operations.js';
 
@@ -15,7 +15,7 @@ const textPart = (text) => el('div', { class: 'part' }, el('h3', {}, 'Text'),
   text.length > SHOWN_CHARACTERS && el('p', { class: 'muted' }, `The first ${count(SHOWN_CHARACTERS)} characters`));
 
 /** @param {Record<string, string>} meta */
-const metaPart = (meta) => el('section', { class: 'part', 'aria-label': 'Meta' }, el('h3', {}, 'Meta'),
+const metaPart = (meta) => part('Meta',
   el('dl', {}, ...Object.entries(meta).flatMap(([name, value]) => [el('dt', {}, clip(name, 40)), el('dd', {}, clip(value, 2000))])));
 
 /**
@@ -99,7 +99,7 @@ export function documentsView() {
       outcome.replaceChildren(main, ...(jobs ? [jobs.element] : []));
       if (stats) jobs?.refresh(stats);
     }, (error) => {
-      stale = [0, 401, 503].some((status) => api.hasStatus(error, status));
+      stale = api.hasStatus(error, 0, 401, 503);
       fill(outcome, el('div', { class: 'card' }, explain(error)));
     });
   }

@@ -77,8 +77,17 @@ export const route = (view, params) => `#/${view}?${new URLSearchParams(params)}
 /** @param {unknown} error */
 export const message = (error) => (error instanceof Error ? error.message : String(error));
 
-/** @param {unknown} error */
-export const notice = (error) => el('p', { class: 'notice', role: 'alert' }, message(error));
+/** @param {unknown} [error] without one, the notice is hidden until it is filled */
+export const notice = (error = '') => el('p', { class: 'notice', role: 'alert' }, message(error));
+
+/** @type {(title: string, content: HTMLElement) => HTMLDialogElement} */
+export function openDialog(title, content) {
+  const dialog = el('dialog', { class: 'card', 'aria-label': title }, content);
+  dialog.addEventListener('close', () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
 
 /** @type {(title: string, ...children: Child[]) => HTMLElement} */
 export const card = (title, ...children) =>

@@ -1,7 +1,7 @@
 // These controls cancel and retry one job. Each keeps its own place, so a late click cannot hit the other.
 
 import * as api from './api.js';
-import { el, fill } from './dom.js';
+import { el, fill, notice, openDialog } from './dom.js';
 import { isFinished } from './queues.js';
 
 /**
@@ -11,21 +11,17 @@ import { isFinished } from './queues.js';
  */
 function confirmRetry(job, confirmed) {
   const title = 'Run this job again?';
-  const dialog = el('dialog', { class: 'card', 'aria-label': title });
-  dialog.addEventListener('close', () => dialog.remove());
   /** @param {Event} event */
   function accept(event) {
     if (isRepeatedClick(event)) return;
     dialog.close();
     confirmed();
   }
-  dialog.append(el('div', { class: 'stack' }, el('h2', {}, title),
+  const dialog = openDialog(title, el('div', { class: 'stack' }, el('h2', {}, title),
     el('p', {}, job.status === 'succeeded' ? 'It has succeeded.' : 'It was cancelled.', ' A retry queues a new job with the same payload.'),
     el('div', { class: 'bar' },
       el('button', { type: 'button', autofocus: true, click: () => dialog.close() }, 'Close'),
       el('button', { type: 'button', class: 'primary', click: accept }, 'Run again'))));
-  document.body.append(dialog);
-  dialog.showModal();
 }
 
 /**
@@ -39,7 +35,7 @@ export function jobActions(done) {
   const cancel = el('button', { type: 'button', class: 'danger', click: askToCancel });
   const retry = el('button', { type: 'button', click: askToRetry });
   const buttons = el('div', { class: 'bar halves', hidden: true }, cancel, retry);
-  const refusal = el('p', { class: 'notice', role: 'alert' });
+  const refusal = notice();
   /** @type {api.Job | null} */
   let job = null;
   /** @type {'cancel' | 'retry' | null} */

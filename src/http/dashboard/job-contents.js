@@ -1,7 +1,7 @@
 // This part of the job panel shows a payload or a result, and downloads it.
 
 import * as api from './api.js';
-import { el, fill, message, part, size } from './dom.js';
+import { el, fill, message, notice, part, size } from './dom.js';
 
 const FIRST_BYTES = 4096;
 /** Laying out more text than this would freeze the page. */
@@ -52,7 +52,7 @@ function render(preview, limit) {
 export function jobContents(id, name, title) {
   const block = el('pre', { tabindex: '0', hidden: true });
   const extent = el('span', { class: 'muted grow' });
-  const problem = el('p', { class: 'notice', role: 'alert' });
+  const problem = notice();
   const more = el('button', { type: 'button', class: 'small', hidden: true, click: showMore }, 'Show more');
   const save = el('button', { type: 'button', class: 'small', click: download }, 'Download');
   let requested = false;
@@ -68,7 +68,7 @@ export function jobContents(id, name, title) {
       fill(extent, note);
       fill(problem);
     } catch (error) {
-      requested = ![0, 401, 429, 503].some((status) => api.hasStatus(error, status));
+      requested = !api.hasStatus(error, 0, 401, 429, 503);
       fill(problem, message(error));
     }
   }

@@ -7,7 +7,7 @@ import { DEFAULT_QUEUE, isFinished } from './queues.js';
 
 /**
  * @typedef {import('./jobs.js').Link} Link
- * @typedef {{ jobs: api.Job[], next: string | null }} Page
+ * @typedef {api.JobList} Page
  */
 
 const PAGE_SIZE = 25;

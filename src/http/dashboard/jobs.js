@@ -1,11 +1,11 @@
 // The Jobs view: one queue's controls, its list and one job's details. Its whole state is in the address.
 
 import * as api from './api.js';
-import { bulkButtons } from './bulk.js';
-import { el, fill, message, moment, route } from './dom.js';
-import { parseCriteria, pastedId } from './filter.js';
+import { bulkBar } from './bulk.js';
+import { el, fill, moment, notice, route } from './dom.js';
 import { jobList } from './job-list.js';
 import { jobPanel } from './job-panel.js';
+import { QUEUE_CRITERION, jobSearch } from './job-search.js';
 import { jobTabs } from './job-tabs.js';
 import { pauseControls } from './pause.js';
 import { DEFAULT_QUEUE, STATUSES, firstQueue, hasNamedQueues, queueOptions } from './queues.js';
@@ -13,8 +13,20 @@ import { askForJob } from './submit.js';
 
 /** @typedef {(changes: Record<string, string[]>) => string} Link the current address, with some parameters replaced */
 
-/** A criterion on the queue would make the list and the bulk actions disagree with the chooser. */
-const QUEUE_CRITERION = /^\s*queue\s*[=!<>]/;
+/** @param {(name: string) => void} chosen */
+function queueChooser(chosen) {
+  const select = el('select', { id: 'queue' });
+  select.addEventListener('change', () => chosen(select.value));
+  const element = el('div', { class: 'bar', hidden: true }, el('label', { for: 'queue', class: 'muted' }, 'Queue'), select);
+  /** @type {(queues: api.Queues, name: string) => void} */
+  function show(queues, name) {
+    element.hidden = !hasNamedQueues(queues);
+    fill(select, ...queueOptions(queues));
+    // Setting the value at each poll would disturb a user who has the list of options open.
+    if (select.value !== name) select.value = name;
+  }
+  return { element, show };
+}
 
 /**
  * @param {() => void} changed asks for fresh statistics
@@ -40,34 +52,21 @@ export function jobsView(changed) {
   }
 
   const tabs = jobTabs(link);
-  const criteria = el('div', { class: 'chips' });
-  const refusal = el('p', { class: 'notice', role: 'alert' });
+  const refusal = notice();
   const list = jobList(link, (configured) => {
-    form.hidden = tabs.element.hidden = !configured;
+    search.form.hidden = tabs.element.hidden = !configured;
   });
-  const chooser = el('select', { id: 'queue', change: openChosenQueue });
-  const choice = el('div', { class: 'bar', hidden: true }, el('label', { for: 'queue', class: 'muted' }, 'Queue'), chooser);
+  const search = jobSearch(link, openJob, refusal);
+  const chooser = queueChooser((name) => location.assign(link({ queue: [name], cursor: [], job: [] })));
   const outage = el('p', { class: 'notice' });
-  const bulk = el('div', { class: 'bar actions', role: 'group', 'aria-label': 'Bulk actions' });
+  const bulk = bulkBar(reload);
   const submit = el('button', { type: 'button', hidden: true, click: () => askForJob(queue(), showSubmitted) }, 'Submit job');
   const live = el('input', { type: 'checkbox', checked: true, change: loadList });
   const snapshot = el('p', { class: 'muted' });
   const pause = pauseControls(changed, (complaint) => fill(refusal, complaint));
-  const filter = el('input', {
-    type: 'text', class: 'grow', 'aria-label': 'Filter', autocomplete: 'off', spellcheck: 'false',
-    placeholder: 'A job id, or label.site = news and priority > 0',
-    title: 'Keys: status, priority, attempts, created_at, finished_at, key, error.contains, label.NAME. Operators: = != < <= > >=',
-  });
-  const form = el('form', { class: 'bar', role: 'search', submit: search }, filter, el('button', {}, 'Add filter'));
   const side = el('div', { class: 'side' });
   const listCard = el('section', { class: 'card stack grow', 'aria-label': 'Job list' },
-    tabs.element, form, criteria, refusal, bulk, snapshot, ...list.parts);
-  let bulkScope = '';
-
-  /** @returns {void} */
-  function openChosenQueue() {
-    location.assign(link({ queue: [chooser.value], cursor: [], job: [] }));
-  }
+    tabs.element, search.form, search.chips, refusal, bulk.element, snapshot, ...list.parts);
 
   /** @param {string} id */
   function showSubmitted(id) {
@@ -106,60 +105,16 @@ export function jobsView(changed) {
     location.assign(link(job.queue === queue() ? { job: [job.id] } : { job: [job.id], queue: [job.queue], cursor: [] }));
   }
 
-  /** @param {string[]} added */
-  async function addCriteria(added) {
-    if (added.some((where) => QUEUE_CRITERION.test(where))) throw new Error('A filter cannot name a queue. Choose the queue above the list.');
-    // The server knows the keys and the operators, so it is asked before the address changes.
-    await api.jobs(new URLSearchParams([...added.map((where) => ['where', where]), ['limit', '1']]));
-    location.assign(link({ where: [...new Set([...params.getAll('where'), ...added])], cursor: [] }));
-  }
-
-  /** @param {Event} event */
-  async function search(event) {
-    event.preventDefault();
-    const text = filter.value.trim();
-    if (!text) return;
-    try {
-      const id = pastedId(text);
-      if (id) await openJob(id);
-      else await addCriteria(parseCriteria(text));
-      filter.value = '';
-      fill(refusal);
-    } catch (error) {
-      // The text stays in the box to be corrected.
-      fill(refusal, message(error));
-    }
-  }
-
   function drawControls() {
     const known = queues && isSettled() && Object.hasOwn(queues, queue()) ? queues[queue()] : null;
-    const named = queues !== null && hasNamedQueues(queues);
-    choice.hidden = !named;
-    fill(chooser, ...queueOptions(queues ?? {}));
-    // Setting the value at each poll would disturb a user who has the list of options open.
-    const chosen = known ? queue() : '';
-    if (chooser.value !== chosen) chooser.value = chosen;
+    chooser.show(queues ?? {}, known ? queue() : '');
     submit.hidden = !known;
-    pause.show(queue(), known, named);
+    pause.show(queue(), known, hasNamedQueues(queues ?? {}));
     fill(outage, known?.unavailable ? `The processor is unavailable: ${known.unavailable}` : null);
-    drawBulk(known !== null);
-    tabs.show(params, known);
-    const all = params.getAll('where');
-    fill(criteria, ...all.map((where) => {
-      const href = link({ where: all.filter((other) => other !== where), cursor: [] });
-      return el('a', { class: 'chip accent', href, title: 'Remove this filter' }, `${where} ×`);
-    }));
-  }
-
-  /** @param {boolean} available */
-  function drawBulk(available) {
     const status = STATUSES.find((each) => each === params.get('status'));
-    const selection = available && status ? { queue: queue(), status, where: params.getAll('where') } : null;
-    // Buttons for different selections look alike, so `fill` would keep the old ones with their listeners.
-    const scope = JSON.stringify(selection);
-    if (scope === bulkScope) return;
-    bulkScope = scope;
-    bulk.replaceChildren(...(selection ? bulkButtons(selection, reload) : []));
+    bulk.show(known && status ? { queue: queue(), status, where: params.getAll('where') } : null);
+    tabs.show(params, known);
+    search.show(params.getAll('where'));
   }
 
   /** @param {string | null} id */
@@ -175,7 +130,7 @@ export function jobsView(changed) {
   return {
     title: 'Jobs',
     element: el('div', { class: 'stack' },
-      el('div', { class: 'bar actions' }, el('h1', {}, 'Jobs'), choice, el('span', { class: 'spacer' }),
+      el('div', { class: 'bar actions' }, el('h1', {}, 'Jobs'), chooser.element, el('span', { class: 'spacer' }),
         el('label', { class: 'bar muted', title: 'Reload the list every second' }, live, 'Live'), submit, pause.element),
       outage,
       el('div', { class: 'split' }, listCard, side)),

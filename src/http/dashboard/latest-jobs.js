@@ -39,8 +39,7 @@ export function latestJobs(url, owner) {
         return card(title, empty('Its jobs are on another instance',
           'Each instance keeps the jobs of the Urls that it owns. ', ...(owner ? ['See ', ownerLink(owner, url), '.'] : [])));
       }
-      const none = api.hasStatus(error, 404) || api.hasStatus(error, 501);
-      return card(title, none ? empty('No job', message(error)) : notice(error));
+      return card(title, api.hasStatus(error, 404, 501) ? empty('No job', message(error)) : notice(error));
     }
   }
 

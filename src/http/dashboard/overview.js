@@ -4,7 +4,8 @@ import * as api from './api.js';
 import { chart, meter } from './charts.js';
 import { NONE, card, clip, count, duration, el, empty, facts, fill, moment, notice, pill, plural, route, row, size, table } from './dom.js';
 import { queueCards } from './queue-cards.js';
-import { hasNamedQueues, total } from './queues.js';
+import { DEFAULT_QUEUE, hasNamedQueues, total } from './queues.js';
+import { stuckNotice } from './stuck.js';
 
 const LOW_DISK_SHARE = 0.9;
 const SCOPE = 'These figures are this instance’s alone. Only the counts of jobs cover all instances, if they share a PostgreSQL database.';
@@ -54,7 +55,7 @@ function jobTiles(queues) {
   ];
 }
 
-/** @param {api.JobStats | null} stats */
+/** @param {api.JobStats | undefined} stats */
 function workers(stats) {
   if (!stats) return card('Workers', empty('No processor', el('a', { href: route('jobs') }, 'How to run jobs')));
   const oldest = stats.oldest_queued_seconds;
@@ -64,6 +65,7 @@ function workers(stats) {
       stats.paused && pill('paused')),
     meter('Busy workers', stats.busy / stats.threads, 'running', stats.threads),
     facts({ 'Oldest queued job': oldest === null ? NONE : duration(oldest), 'Rate limit': stats.rate }),
+    stuckNotice(stats.stuck),
     stats.unavailable !== null && notice(`The processor is unavailable: ${stats.unavailable}`));
 }
 
@@ -160,7 +162,7 @@ export function overviewView(timeline) {
       processed.element.hidden = queued.element.hidden = !stats.queues;
       kafka.hidden = !stats.kafka;
       drawCharts();
-      fill(resources, !named && workers(stats.jobs), stats.disk && disk(stats.disk));
+      fill(resources, !named && workers(queues[DEFAULT_QUEUE]), stats.disk && disk(stats.disk));
       if (stats.kafka) {
         fill(phase, kafkaSummary(stats.kafka));
         partitions.update(

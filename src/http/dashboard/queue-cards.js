@@ -3,6 +3,7 @@
 import { meter } from './charts.js';
 import { clip, count, duration, el, facts, pill, route } from './dom.js';
 import { queueNames } from './queues.js';
+import { stuckNotice } from './stuck.js';
 
 /** @type {(queue: string, stats: import('./api.js').JobStats) => HTMLElement} */
 function queueCard(queue, stats) {
@@ -23,6 +24,7 @@ function queueCard(queue, stats) {
       'Unretried failures': listLink('failed', count(stats.unretried)),
       'Oldest queued job': oldest !== null && duration(oldest),
     }),
+    stuckNotice(stats.stuck),
     stats.unavailable !== null && el('p', { class: 'notice' }, clip(stats.unavailable, 1000)));
 }
 

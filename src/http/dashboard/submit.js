@@ -1,7 +1,7 @@
 // This dialog submits one job with a text payload to a queue.
 
 import * as api from './api.js';
-import { el, fill } from './dom.js';
+import { el, fill, notice, openDialog } from './dom.js';
 
 /** Browsers offer `crypto.randomUUID` only over HTTPS and on loopback. */
 const randomKey = () => `dashboard-${crypto.getRandomValues(new BigUint64Array(2)).join('-')}`;
@@ -12,9 +12,8 @@ const randomKey = () => `dashboard-${crypto.getRandomValues(new BigUint64Array(2
  */
 export function askForJob(queue, submitted) {
   const payload = el('textarea', { 'aria-label': 'Payload', placeholder: 'Payload', spellcheck: 'false', autocapitalize: 'off' });
-  const problem = el('p', { class: 'notice', role: 'alert' });
+  const problem = notice();
   const go = el('button', { class: 'primary' }, 'Submit');
-  const dialog = el('dialog', { class: 'card', 'aria-label': 'Submit a job' });
   // Sending the same payload again keeps its key, so a lost answer cannot lead to a second job.
   let sent = { payload: '', key: randomKey() };
 
@@ -35,9 +34,6 @@ export function askForJob(queue, submitted) {
     }
   }
 
-  dialog.append(el('form', { class: 'stack', submit }, el('h2', {}, `Submit a job to ${queue}`), payload, problem,
+  const dialog = openDialog('Submit a job', el('form', { class: 'stack', submit }, el('h2', {}, `Submit a job to ${queue}`), payload, problem,
     el('div', { class: 'bar' }, el('button', { type: 'button', click: () => dialog.close() }, 'Cancel'), go)));
-  dialog.addEventListener('close', () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
 }

@@ -1,17 +1,14 @@
 //! What both backends decide alike about the log of the jobs' ends.
 
-use std::time::Duration;
-
-use crate::error::{Error, Result};
 use crate::model::{Id, JobEvent};
+use crate::support::error::{Error, Result};
 
-/// Nothing that a reader has yet to read expires, unless that reader has not been seen for this long.
-pub(crate) const READER_PATIENCE: Duration = Duration::from_secs(86_400);
 /// How many of a reader's next events are looked at for the earliest end. Ends that are stored at about
 /// the same time can be in either order.
 pub(crate) const UNREAD_WINDOW: usize = 1000;
 
 /// The ends of jobs, oldest first.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EventPage {
@@ -23,7 +20,7 @@ pub struct EventPage {
     pub(crate) last: u64,
 }
 
-/// A reader of the events whose place is stored with the jobs.
+/// A reader of the events whose place is stored with the jobs. Nothing that it has yet to read expires.
 #[derive(Clone, Debug)]
 pub(crate) struct Reader {
     pub name: String,

@@ -4,13 +4,12 @@
 //! for many. Both leave every decision to `rules`, and only make its outcome atomic and durable.
 
 mod bulk;
-pub(crate) mod embedded;
 pub(crate) mod event_log;
-#[cfg(feature = "postgres")]
-pub(crate) mod postgres;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,11 +18,15 @@ use futures::future::BoxFuture;
 
 pub(crate) use self::bulk::MAX_PAGE;
 use self::event_log::{EventPage, Reader};
-use crate::error::{Error, Result};
 use crate::jobs::activity::Activity;
 use crate::jobs::events::Events;
+use crate::jobs::rules::arrival::Placement;
+use crate::jobs::rules::claim::Demand;
 use crate::jobs::rules::{Policies, Retention, Verdict};
-use crate::model::{Accepted, Digest, Filter, Id, Job, JobRecord, NewJob, QueueName, Status};
+use crate::model::{
+    Accepted, Digest, Filter, Id, Job, JobRecord, KeyState, NewJob, PageCounts, QueueName, Status,
+};
+use crate::support::error::{Error, Result};
 
 /// Jobs, newest first.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,7 @@ pub struct Page {
 }
 
 /// A queue's counts. Those of jobs cover every node that shares its storage.
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -63,8 +67,10 @@ pub struct Stats {
     pub processed: u64,
     /// While this node is backing off, why its processor is unavailable.
     pub unavailable: Option<String>,
-    /// The change jobs that this node has dropped since it started, as older than their key's version.
-    pub stale_changes: u64,
+    /// The pages that are not in step with this queue.
+    pub pages: PageCounts,
+    /// The jobs with this node's workers, once all of those have been busy for two minutes and no job has ended.
+    pub stuck: Vec<Id>,
     pub(crate) activity: Activity,
 }
 
@@ -123,40 +129,18 @@ pub(crate) struct ClaimedJob {
     pub payload: Bytes,
     /// Its age at the claim, on the storage's clock.
     pub age: Duration,
+    /// How long before the claim its last attempt began, if it has had one.
+    pub since_last_start: Option<Duration>,
     pub ticket: Ticket,
 }
 
 impl ClaimedJob {
-    pub fn new(job: Job, payload: Bytes, now: u64) -> Self {
+    pub fn new(job: Job, payload: Bytes, ticket: Ticket, now: u64) -> Self {
         let age = Duration::from_millis(now.saturating_sub(job.created_at));
-        Self { job, payload, age, ticket: Ticket::default() }
+        let since_last_start = job.started_at.map(|time| Duration::from_millis(now.saturating_sub(time)));
+        Self { job, payload, age, since_last_start, ticket }
     }
 }
-
-/// How many jobs a scheduler wants.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Demand {
-    /// For idle workers.
-    pub at_once: usize,
-    /// For workers that will be idle in a moment. A backend may ignore it.
-    pub ahead: usize,
-    /// Set during an outage. The backend then looks at the first [`PROBE_WINDOW`] jobs that may start,
-    /// and picks those with the fewest setbacks, which must be no more than this.
-    pub most_setbacks: Option<u32>,
-}
-
-impl Demand {
-    /// This demand where a rate allows only `starts`. Each job that is claimed then starts at once.
-    pub fn limited_to(self, starts: usize) -> Self {
-        Self { at_once: self.at_once.min(starts), ahead: 0, ..self }
-    }
-}
-
-pub(crate) const PROBE_WINDOW: usize = 512;
-/// The bound on the payloads of one queue's jobs that are claimed ahead of a free worker.
-const SPARE_BYTES: usize = 4 << 20;
-/// The bound on [`Claims::next_due`].
-const LONGEST_SLEEP_MS: u64 = 86_400_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
@@ -172,10 +156,21 @@ impl Claims {
     }
 }
 
+/// Which of a queue's pages with a next try to list.
+#[derive(Clone)]
+pub(crate) struct TrySearch {
+    pub queue: QueueName,
+    /// The time and the key of the last one of the step before.
+    pub after: Option<(u64, Digest)>,
+    pub only_due: bool,
+    pub limit: usize,
+}
+
 /// An operation that is under way, in the order of the calls, whether or not this is awaited.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
 
 /// No answer reveals anything that is not yet on stable storage.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
     /// Makes this the backend of one scheduler, and recovers what an earlier one left running.
@@ -215,6 +210,14 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn set_paused(&self, queue: QueueName, paused: bool) -> Result<()>;
 
+    /// Makes this node's retentions known, and returns those to go by: the longest that any node has.
+    async fn agree_on_retention(
+        &self,
+        own: Vec<(QueueName, Retention)>,
+    ) -> Result<Vec<(QueueName, Retention)>> {
+        Ok(own)
+    }
+
     /// Removes some of the jobs that are past their retention, and says if there are more.
     async fn expire(&self, queue: QueueName, retention: Retention) -> Result<bool>;
 
@@ -228,11 +231,37 @@ pub(crate) trait Backend: Send + Sync {
     /// It is `None` while another node has the reader's turn.
     async fn advance_reader(&self, reader: Reader, cursor: Option<u64>) -> Result<Option<u64>>;
 
+    /// The names of the readers that have not been seen for `time`.
+    async fn readers_unseen_for(&self, time: Duration) -> Result<Vec<String>>;
+
+    /// Forgets a reader, so that what it has not read may expire, and says whether there was one.
+    async fn forget_reader(&self, name: String) -> Result<bool>;
+
     /// Removes those of `ids` that have finished and are with no worker, and says how many they were.
     async fn delete(&self, ids: Vec<Id>) -> Result<u64>;
 
-    /// Stores a whole job, and says whether it did: one that exists stays, unless it is to `replace` it.
-    fn put(&self, record: JobRecord, replace: bool) -> Pending<bool>;
+    /// Stores a whole job, and says whether it did.
+    fn put(&self, record: JobRecord, placement: Placement) -> Pending<bool>;
+
+    /// The state of each of `keys`, in their order.
+    async fn keys(&self, keys: Vec<Digest>) -> Result<Vec<Option<KeyState>>>;
+
+    /// Some of the pages that are to get another job, soonest first.
+    async fn next_tries(&self, search: TrySearch) -> Result<Vec<KeyState>>;
+
+    /// The numbers that the followers of changes have stored under names with `prefix`.
+    async fn cursors(&self, prefix: String) -> Result<BTreeMap<String, u64>>;
+
+    /// Stores all of `cursors` at once. Unless it is to `replace` them, those that exist stay.
+    async fn set_cursors(&self, cursors: Vec<(String, u64)>, replace: bool) -> Result<()>;
+
+    /// Raises the cursor `name`, which ends every earlier [`Fence`](crate::model::Fence) of that name.
+    async fn begin_term(&self, _name: String) -> Result<u64> {
+        Ok(0)
+    }
+
+    /// Whether cursors outlast the process.
+    fn keeps_cursors(&self) -> bool;
 
     /// Whether a submission would be refused for a reason other than the backlog.
     async fn health(&self) -> Result<()>;

@@ -2,14 +2,12 @@
 //!
 //! A backend looks up what is [`Known`], gets a [`Plan`] here, and carries that out.
 
-use super::{Policy, storable, supersede};
-use crate::error::{Error, Result};
-use crate::model::{
-    Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, KeyVersion, NewJob, QueueName, Staleness,
-};
+use super::{Policy, receipt, storable, supersede};
+use crate::model::{Accepted, Id, Intent, Job, JobRecord, JobState, KeyState, NewJob, QueueName};
+use crate::support::error::{Error, Result};
 
 /// What is stored that bears on an arriving job.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Known {
     /// The state of the job's key.
     pub key: Option<KeyState>,
@@ -17,8 +15,8 @@ pub(crate) struct Known {
     pub latest: Option<Latest>,
     /// The job that the same idempotency key leads to.
     pub twin: Option<Twin>,
-    /// For a retry, the earlier retry of the same job.
-    pub earlier_retry: Option<Id>,
+    /// For a retry, the job that it repeats, unless that has expired.
+    pub repeated: Option<Repeated>,
     /// How many jobs are queued. It need be exact only at or above the limit.
     pub queued: u64,
     /// The rank for a job that has none.
@@ -28,17 +26,26 @@ pub(crate) struct Known {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Latest {
-    version: KeyVersion,
     /// Its priority, if it is waiting.
     waiting_at: Option<i32>,
+    rank: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Repeated {
+    pub retried_as: Option<Id>,
+    is_purged: bool,
+}
+
+impl Repeated {
+    pub fn of(job: &Job) -> Self {
+        Self { retried_as: job.retried_as, is_purged: job.purged }
+    }
 }
 
 impl Latest {
     pub fn of(job: &Job) -> Self {
-        Self {
-            version: job.key_version(),
-            waiting_at: (job.status == JobState::Queued).then_some(job.priority),
-        }
+        Self { waiting_at: (job.status == JobState::Queued).then_some(job.priority), rank: job.rank }
     }
 }
 
@@ -46,6 +53,17 @@ impl Latest {
 pub(crate) struct Twin {
     pub id: Id,
     pub has_same_payload: bool,
+}
+
+/// What is to be stored of a job that is put.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Placement {
+    /// The job, unless its id is in use.
+    Add,
+    /// The job, in place of any with its id.
+    Replace,
+    /// Only the receipt that the job gives its page, unless the page has had a later job.
+    Receipt,
 }
 
 /// What is stored under the id of a job that is put.
@@ -76,16 +94,8 @@ pub(crate) struct Addition {
 
 impl Plan {
     /// No job is added, because the job `id` makes that unnecessary.
-    fn skip(id: Id, key_state: Option<KeyState>) -> Self {
-        Self { answer: Accepted { id, added: false, stale: None }, key_state, addition: None }
-    }
-
-    /// `job` is not added, because `key` has had a higher version.
-    fn too_old(job: &Job, key: KeyState) -> Self {
-        let mut plan = Self::skip(key.latest, None);
-        let is_same = key.fingerprint == job.fingerprint;
-        plan.answer.stale = Some(if is_same { Staleness::SameContent } else { Staleness::OtherContent });
-        plan
+    fn skip(id: Id) -> Self {
+        Self { answer: Accepted { id, added: false }, key_state: None, addition: None }
     }
 
     /// Adds `record`. If it `leads` its key, it becomes the key's newest job.
@@ -93,16 +103,16 @@ impl Plan {
         let job = &record.job;
         let (mut key_state, mut supersedes) = (None, None);
         if leads && job.key.is_some() {
-            let mut state = KeyState::of(job);
-            if let Some(before) = known.key {
+            let mut state = receipt::recall(KeyState::of(job), known.key.as_ref(), job);
+            if let Some(before) = known.key.as_ref().filter(|_| !job.is_a_change_job()) {
                 // A retry has the version of the job that it repeats, which may be below the key's.
                 state = state.raised_to(before.highest());
-                supersedes = Some(before.latest);
             }
+            supersedes = known.key.as_ref().map(|before| before.latest).filter(|latest| *latest != job.id);
             key_state = Some(state);
         }
         let takes_idempotency_key = job.idempotency_key.is_some() && known.twin.is_none();
-        let answer = Accepted { id: job.id, added: true, stale: None };
+        let answer = Accepted { id: job.id, added: true };
         Self { answer, key_state, addition: Some(Addition { record, takes_idempotency_key, supersedes }) }
     }
 }
@@ -114,24 +124,30 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
                 "the idempotency key belongs to job {id}, which has another payload"
             )));
         }
-        return Ok(Plan::skip(id, None));
+        return Ok(Plan::skip(id));
     }
-    if let (Intent::RepeatOnce(_), Some(id)) = (new.intent, known.earlier_retry) {
-        return Ok(Plan::skip(id, None));
+    // A purge may have come since the payload was read.
+    if let Some(id) = new.intent.repeated().filter(|_| known.repeated.is_none_or(|job| job.is_purged)) {
+        return Err(Error::Conflict(format!("job {id} has just been purged or removed")));
     }
-    if let Some(plan) = skip_for_key(&new, known)? {
-        return Ok(plan);
+    if let (Intent::RepeatOnce(_), Some(id)) = (new.intent, known.repeated.and_then(|job| job.retried_as)) {
+        return Ok(Plan::skip(id));
+    }
+    if let Some(latest) = job_that_suffices(&new, known)? {
+        return Ok(Plan::skip(latest));
     }
     if new.limited && known.queued >= policy.max_queued {
         return Err(backlog_full(&new.job.queue, policy.max_queued));
     }
     let run_at = if new.delay_ms > 0 { Some(known.now + new.delay_ms) } else { None };
-    let inherited = known.latest.and_then(|latest| latest.waiting_at).filter(|_| new.inherits_priority);
+    let inherited = known.latest.and_then(|latest| latest.waiting_at).filter(|_| new.job.is_a_change_job());
     let priority = inherited.map_or(new.job.priority, |inherited| inherited.max(new.job.priority));
+    // At the back of the line, a key that changes faster than the line moves would never get its turn.
+    let replaced = known.latest.filter(|latest| latest.waiting_at.is_some());
     let job = Job {
         created_at: known.now,
         run_at,
-        rank: known.next_rank,
+        rank: replaced.map_or(known.next_rank, |latest| latest.rank),
         priority,
         retry_of: new.intent.repeated(),
         ..new.job
@@ -140,32 +156,37 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
     Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, leads_its_key))
 }
 
-/// The plan for a submission that its key makes unnecessary, if it does.
-fn skip_for_key(new: &NewJob, known: &Known) -> Result<Option<Plan>> {
-    let version = new.job.key_version();
-    let Some(key) = known.key else {
-        return Ok(if new.intent == Intent::Confirm { Some(Plan::skip(Id::nil(), None)) } else { None });
+/// The newest job of the submission's key, if that makes the submission unnecessary.
+///
+/// A change job is made from the committed page, so only its content counts here, and never its version.
+fn job_that_suffices(NewJob { job, intent, .. }: &NewJob, known: &Known) -> Result<Option<Id>> {
+    let Some(key) = &known.key else {
+        if intent.repeated().is_some() && job.is_a_change_job() {
+            return Err(Error::Conflict(
+                "the page has had a newer job, which has expired; reprocess the page".into(),
+            ));
+        }
+        return Ok(None);
     };
-    match new.intent {
-        Intent::Repeat(id) | Intent::RepeatOnce(id) if id == key.latest => Ok(None),
+    let is_for_the_same_state = key.generation == job.generation && key.content() == job.content();
+    let suffices = match *intent {
+        Intent::Repeat(id) | Intent::RepeatOnce(id) if id == key.latest => false,
         Intent::Repeat(_) | Intent::RepeatOnce(_) => {
-            Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest)))
+            return Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest)));
         }
-        // The key's own version can be higher than its job's, after a change that needed no job.
-        Intent::Reprocess => Ok(match known.latest {
-            Some(latest) if latest.version > version => Some(Plan::too_old(&new.job, key)),
-            Some(latest) if latest.version == version && latest.waiting_at >= Some(new.job.priority) => {
-                Some(Plan::skip(key.latest, None))
-            }
-            _ => None,
+        Intent::Version => job.key_version() <= key.highest(),
+        // A job of an old format has its dates only in its revision.
+        Intent::Change(page) => key.content().is_some_and(|content| {
+            page.is(content)
+                && (content.details.is_some() || !page.counts_dates() || key.version.1 == job.revision)
         }),
-        _ if version < key.highest() => Ok(Some(Plan::too_old(&new.job, key))),
-        _ if version == key.highest() => Ok(Some(Plan::skip(key.latest, None))),
-        Intent::Confirm if key.fingerprint == new.job.fingerprint => {
-            Ok(Some(Plan::skip(key.latest, Some(key.raised_to(version)))))
+        Intent::Overruled => is_for_the_same_state,
+        Intent::Reprocess => {
+            is_for_the_same_state
+                && known.latest.is_some_and(|latest| latest.waiting_at >= Some(job.priority))
         }
-        Intent::Confirm | Intent::Version => Ok(None),
-    }
+    };
+    Ok(suffices.then_some(key.latest))
 }
 
 /// A job that was accepted elsewhere or earlier. Nothing is running it, and its key may have moved on.
@@ -174,28 +195,39 @@ fn skip_for_key(new: &NewJob, known: &Known) -> Result<Option<Plan>> {
 pub(crate) fn put(
     mut record: JobRecord,
     occupant: Occupant,
-    replace: bool,
+    placement: Placement,
     mut known: Known,
 ) -> Result<Plan> {
     let id = record.job.id;
-    if occupant != Occupant::None && !replace {
-        return Ok(Plan::skip(id, None));
+    if occupant != Occupant::None && placement != Placement::Replace {
+        return Ok(Plan::skip(id));
     }
     if occupant == Occupant::WithWorker {
         return Err(Error::Conflict(format!("job {id} is with a worker")));
     }
     // What is known of the occupant goes with it.
-    known.key = known.key.filter(|key| key.latest != id);
+    known.key = known.key.filter(|key| key.latest != id || key.receipt.is_some());
     known.twin = known.twin.filter(|twin| twin.id != id);
-
     record.job = normalised(record.job, &known);
-    let own_order = (record.job.key_version(), id);
-    let newer = known.key.filter(|key| (key.highest(), key.latest) > own_order);
-    if let Some(key) = newer {
-        record.job = supersede(record.job, key.latest, known.now);
+
+    let newer = known.key.as_ref().filter(|key| is_newer(key, &record.job)).map(|key| key.latest);
+    if let Some(successor) = newer {
+        record.job = supersede(record.job, successor, known.now);
     }
-    let leads_its_key = newer.is_none();
-    Ok(Plan::add(record, &known, leads_its_key))
+    let mut plan = Plan::add(record, &known, newer.is_none());
+    if placement == Placement::Receipt {
+        plan.addition = None;
+    }
+    Ok(plan)
+}
+
+/// Whether the newest job of `key` comes after `job`. A page's jobs are in the order in which they were made.
+fn is_newer(key: &KeyState, job: &Job) -> bool {
+    if key.receipt.is_some() {
+        key.latest > job.id
+    } else {
+        (key.highest(), key.latest) > (job.key_version(), job.id)
+    }
 }
 
 fn normalised(mut job: Job, known: &Known) -> Job {
@@ -222,56 +254,65 @@ pub(crate) fn backlog_full(queue: &QueueName, limit: u64) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Digest;
+    use crate::model::{Aspects, Content, Digest, Document, Present};
 
-    fn new(version: u64, content: &str, intent: Intent) -> NewJob {
-        let mut new = NewJob { intent, ..NewJob::new("").key("k", version) };
+    fn new(version: u64) -> NewJob {
+        let mut new = NewJob::new("").key("k", version);
         new.job.id = Id::from_u128(version.into());
-        new.job.fingerprint = Some(Digest::of(content));
         new
     }
 
-    fn with_key(key: Option<KeyState>) -> Known {
-        Known { key, ..Known::default() }
+    fn change_job(page: &Document, intent: Intent) -> NewJob {
+        let (mut new, content) =
+            (NewJob { intent, ..new(page.fetch_time) }, Content::of(page, Digest::of(page.text())));
+        (new.job.fingerprint, new.job.details) = (Some(content.fingerprint), content.details);
+        new
+    }
+
+    /// What is known once `job` is the newest of its key.
+    fn after(job: &Job) -> Known {
+        Known {
+            key: Some(receipt::recall(KeyState::of(job), None, job)),
+            latest: Some(Latest::of(job)),
+            ..Known::default()
+        }
     }
 
     #[test]
-    fn a_confirmation_adds_a_job_only_for_other_content_and_always_raises_the_version() {
-        let plan = |new, key| submit(new, &with_key(key), &Policy::DEFAULT).unwrap();
-        let key = KeyState::of(&new(10, "a", Intent::Version).job);
-        let raised = KeyState { version: (30, 0), ..key };
-        assert_eq!(plan(new(30, "a", Intent::Confirm), Some(key)), Plan::skip(key.latest, Some(raised)));
-        let stale = plan(new(20, "b", Intent::Version), Some(raised));
-        assert_eq!((stale.addition, stale.answer.stale), (None, Some(Staleness::OtherContent)));
-        assert_eq!(
-            plan(new(30, "b", Intent::Confirm), Some(key)).addition.unwrap().supersedes,
-            Some(key.latest)
-        );
-        assert_eq!(plan(new(30, "b", Intent::Confirm), None), Plan::skip(Id::nil(), None));
+    fn a_change_adds_a_job_exactly_if_the_content_differs_whatever_the_versions_are() {
+        let delivered = Document::new("k", 50, "a");
+        let known = after(&Job { generation: 7, ..change_job(&delivered, Intent::Reprocess).job });
+        let adds = |page: Document, meta, dates| {
+            let present = Present::new(&page, Digest::of(page.text()), Aspects { meta, dates });
+            submit(change_job(&page, Intent::Change(present)), &known, &Policy::DEFAULT).unwrap().answer.added
+        };
+        assert!(adds(Document::new("k", 10, "b"), false, false));
+        assert!(adds(Document::deletion("k", 50), false, false));
+        assert!(!adds(Document::new("k", 90, "a"), true, false));
+        let (titled, dated) = (delivered.clone().with_meta("title", "T"), delivered.clone().with_pub_date(3));
+        assert!(adds(titled.clone(), true, false) && !adds(titled, false, true));
+        assert!(adds(dated.clone(), false, true) && !adds(dated, true, false));
     }
 
     #[test]
-    fn a_reprocessing_neither_hides_nor_delays_a_newer_job() {
-        let priority_beside = |version, status, own_version| {
-            let job = Job { status, ..new(version, "", Intent::Version).job };
-            let key = KeyState::of(&job).raised_to((0, 99, 0));
-            let known = Known { latest: Some(Latest::of(&job)), ..with_key(Some(key)) };
-            let again =
-                NewJob { inherits_priority: true, ..new(own_version, "", Intent::Reprocess).priority(-1) };
+    fn a_reprocessing_neither_repeats_nor_delays_a_waiting_job() {
+        let priority_beside = |status, text| {
+            let known =
+                after(&Job { status, ..change_job(&Document::new("k", 20, "a"), Intent::Reprocess).job });
+            let again = change_job(&Document::new("k", 20, text), Intent::Reprocess).priority(-1);
             submit(again, &known, &Policy::DEFAULT).unwrap().addition.map(|added| added.record.job.priority)
         };
-        assert_eq!(priority_beside(20, JobState::Succeeded, 20), Some(-1));
-        assert_eq!(priority_beside(20, JobState::Succeeded, 10), None);
-        assert_eq!(priority_beside(20, JobState::Queued, 20), None);
-        assert_eq!(priority_beside(20, JobState::Queued, 30), Some(0));
+        assert_eq!(priority_beside(JobState::Succeeded, "a"), Some(-1));
+        assert_eq!(priority_beside(JobState::Queued, "a"), None);
+        assert_eq!(priority_beside(JobState::Queued, "b"), Some(0));
     }
 
     #[test]
     fn a_job_from_a_backup_leads_its_key_only_if_it_is_the_newest() {
-        let key = KeyState::of(&new(20, "", Intent::Version).job);
+        let key = KeyState::of(&new(20).job);
         let plan = |version| {
-            let record = JobRecord { job: new(version, "", Intent::Version).job, ..JobRecord::default() };
-            put(record, Occupant::None, false, with_key(Some(key))).unwrap()
+            let record = JobRecord { job: new(version).job, ..JobRecord::default() };
+            put(record, Occupant::None, Placement::Add, after(&new(20).job)).unwrap()
         };
         let (older, newer) = (plan(10), plan(30));
         assert_eq!((older.key_state, older.addition.unwrap().record.job.successor), (None, Some(key.latest)));

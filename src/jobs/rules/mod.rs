@@ -2,7 +2,9 @@
 //! storage, so one node and many decide alike. None of them changes a finished job's status.
 
 pub(crate) mod arrival;
+pub(crate) mod claim;
 pub(crate) mod rate;
+pub(crate) mod receipt;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,17 +13,20 @@ use bytes::Bytes;
 
 use self::rate::Rate;
 use super::processor::{ProcessError, ProcessErrorKind};
-use crate::error::{Error, excerpt};
 use crate::model::{Digest, Id, Job, JobState, QueueName, milliseconds};
+use crate::support::error::{Error, excerpt};
 
 const MAX_ERROR_BYTES: usize = 4096;
+const USUAL_MAX_ATTEMPTS: u32 = 8;
 const FIRST_RETRY_MS: u64 = 200;
 const FIRST_RETRY_AFTER_FAULT_MS: u64 = 500;
 const LONGEST_RETRY_MS: u64 = 60_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
-    pub max_attempts: u32,
+    /// Set if the user has chosen it. Otherwise the limit is [`USUAL_MAX_ATTEMPTS`], and counts only the
+    /// failures that are known to be the job's own.
+    pub max_attempts: Option<u32>,
     pub max_crashes: u32,
     pub max_unavailable: u32,
     pub max_queued: u64,
@@ -29,12 +34,17 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub const DEFAULT: Self =
-        Self { max_attempts: 8, max_crashes: 3, max_unavailable: 1000, max_queued: 10_000_000, rate: None };
+    pub const DEFAULT: Self = Self {
+        max_attempts: None,
+        max_crashes: 3,
+        max_unavailable: 1500,
+        max_queued: 10_000_000,
+        rate: None,
+    };
 
     /// That of a queue which this node does not know, and of a storage with no scheduler.
     pub const UNLIMITED: Self = Self {
-        max_attempts: u32::MAX,
+        max_attempts: Some(u32::MAX),
         max_crashes: u32::MAX,
         max_unavailable: u32::MAX,
         max_queued: u64::MAX,
@@ -59,16 +69,27 @@ pub(crate) struct Retention {
     pub others: Duration,
 }
 
+#[cfg(feature = "postgres")]
+impl Retention {
+    pub fn at_least(self, other: Self) -> Self {
+        Self { failed: self.failed.max(other.failed), others: self.others.max(other.others) }
+    }
+}
+
 /// How an attempt ended.
 #[derive(Clone, Debug)]
 pub(crate) enum Verdict {
     Succeeded(Bytes),
+    /// It succeeded after a call of its batch that got no answer, which the processor may yet carry out.
+    SucceededOnRepeat(Bytes),
     Failed(String),
     Cancelled,
     /// The processor failed on this job, and may not the next time. With the delay that it asked for.
     Faulted(String, Option<Duration>),
     /// The processor takes no job at all. With the delay that it asked for.
     Unavailable(String, Option<Duration>),
+    /// The processor turned the job down, in a way that may be due to the job or to the processor's set-up.
+    Refused(String),
     /// The processor died, and the scheduler lived to see it.
     Crashed(String),
     /// The scheduler itself went away while it held the job.
@@ -88,12 +109,13 @@ impl Verdict {
             ProcessErrorKind::Final => Self::Failed(reason),
             ProcessErrorKind::Transient => Self::Faulted(reason, error.delay()),
             ProcessErrorKind::Unavailable => Self::Unavailable(reason, error.delay()),
+            ProcessErrorKind::Refused => Self::Refused(reason),
             ProcessErrorKind::Crashed => Self::Crashed(reason),
         }
     }
 
     pub fn result(&self) -> Option<&Bytes> {
-        if let Self::Succeeded(result) = self { Some(result) } else { None }
+        if let Self::Succeeded(result) | Self::SucceededOnRepeat(result) = self { Some(result) } else { None }
     }
 }
 
@@ -118,15 +140,15 @@ pub(crate) fn supersede(job: Job, successor: Id, now: u64) -> Job {
     }
 }
 
-/// Whether a purge that has started `generation` of the job's page has yet to reach the job.
+/// Whether a purge of the generations below `generation` of the job's page has yet to reach the job.
 pub(crate) fn is_to_purge(job: &Job, generation: u64) -> bool {
-    job.generation < generation && !job.purged
+    job.generation < generation && !job.purged && !job.content().is_some_and(|content| content.is_empty())
 }
 
 /// The job once its page is purged. The backend removes its payload and result.
 pub(crate) fn purge(job: Job, now: u64) -> Job {
     let job = if job.status.is_finished() { job } else { finish(job, JobState::Cancelled, None, now) };
-    Job { error: None, fingerprint: None, purged: true, ..job }
+    Job { error: None, fingerprint: None, details: None, purged: true, ..job }
 }
 
 /// Whether a job has been caught in so many deaths of the process that it must now run alone: beside
@@ -142,11 +164,15 @@ pub(crate) fn settle(job: Job, verdict: &Verdict, latest: Option<Id>, policy: &P
     }
     let job = match verdict {
         Verdict::Succeeded(_) => finish(job, JobState::Succeeded, None, now),
+        Verdict::SucceededOnRepeat(_) => {
+            finish(Job { had_unanswered_call: true, ..job }, JobState::Succeeded, None, now)
+        }
         Verdict::Failed(error) => finish(job, JobState::Failed, Some(error), now),
         Verdict::Cancelled => finish(job, JobState::Cancelled, None, now),
         Verdict::Released => Job { status: JobState::Queued, run_at: None, ..job },
         Verdict::Faulted(reason, asked) => after_fault(job, reason, *asked, policy, now),
         Verdict::Unavailable(reason, asked) => after_outage(job, reason, *asked, policy, now),
+        Verdict::Refused(reason) => after_outage(job, reason, None, policy, now),
         Verdict::Crashed(reason) => after_crash(job, reason, true, policy, now),
         Verdict::Lost => {
             let to_blame = runs_alone(&job, policy);
@@ -162,7 +188,7 @@ pub(crate) fn settle(job: Job, verdict: &Verdict, latest: Option<Id>, policy: &P
 
 fn after_fault(mut job: Job, reason: &str, asked: Option<Duration>, policy: &Policy, now: u64) -> Job {
     job.faults = job.faults.saturating_add(1);
-    if job.faults >= policy.max_attempts {
+    if job.faults >= policy.max_attempts.unwrap_or(USUAL_MAX_ATTEMPTS) {
         let error = format!("it failed {} times (max-attempts): {reason}", job.faults);
         return finish(job, JobState::Failed, Some(&error), now);
     }
@@ -229,7 +255,7 @@ mod tests {
     use super::*;
 
     const POLICY: Policy =
-        Policy { max_attempts: 5, max_crashes: 3, max_unavailable: 4, max_queued: 9, rate: None };
+        Policy { max_attempts: Some(5), max_crashes: 3, max_unavailable: 4, max_queued: 9, rate: None };
 
     fn attempt(job: Job, verdict: &Verdict, policy: &Policy) -> Job {
         settle(start(job, 1), verdict, None, policy, 2)

@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// A fast rate lets the starts of this long go together, so that they share a commit.
 const BURST_MICROSECONDS: u64 = 20_000;

@@ -11,11 +11,11 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use serde::Deserialize;
 
-use crate::error::Result;
 use crate::model::{Digest, Document, Head, Meta};
-use crate::storage::kv::Kv;
+use crate::storage::jobs::kv::Kv;
+use crate::storage::jobs::sled::body::Body;
 use crate::storage::record::{self, damaged};
-use crate::storage::sled::body::Body;
+use crate::support::error::Result;
 
 pub(super) const HEADS: &[u8] = b"h";
 pub(super) const NOTES: &[u8] = b"m";
@@ -63,6 +63,7 @@ pub(super) fn decode(kv: &dyn Kv, key: &[u8], value: &[u8]) -> Result<(Head, Doc
         body,
     } = record::decode(value)?;
     let head = Head {
+        is_inherited: true,
         first_fetch_time,
         pub_date,
         fetch_time,
@@ -73,6 +74,7 @@ pub(super) fn decode(kv: &dyn Kv, key: &[u8], value: &[u8]) -> Result<(Head, Doc
         deleted: false,
         generation: 0,
         blocked: false,
+        last_seen: 0,
     };
     let body = Bytes::from(body.read(kv, || [b"t", &Digest::of(key).0[..]].concat())?);
     let (url, text) = body.split_at_checked(url_bytes).ok_or_else(|| damaged("it is too short"))?;

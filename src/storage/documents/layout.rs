@@ -1,9 +1,10 @@
-//! The keys and values of format 2.
+//! The keys and values from format 2 on.
 //!
 //! | Key | Value |
 //! |---|---|
 //! | `d` Url | a [`StoredDocument`] |
 //! | `d`, the first 1024 bytes of a longer Url, the Url's hash | the same, with the Url |
+//! | `c` number | a slot of the outbox |
 //! | `m` name | a note kept for an adapter |
 //!
 //! A value is protobuf, so a field can be added without rewriting the records that lack it.
@@ -14,10 +15,10 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use prost::Message;
 
-use crate::error::Result;
 use crate::model::{Digest, Document, Head, Meta};
+use crate::storage::jobs::sled::body::unpack;
 use crate::storage::record::damaged;
-use crate::storage::sled::body::unpack;
+use crate::support::error::Result;
 
 pub(super) const DOCUMENTS: &[u8] = b"d";
 const NOTES: &[u8] = b"m";
@@ -50,6 +51,11 @@ struct StoredHead {
     /// Empty if there is no metadata.
     #[prost(bytes = "vec", tag = "10")]
     meta_digest: Vec<u8>,
+    #[prost(uint64, tag = "11")]
+    last_seen: u64,
+    /// It is set from format 3 on, unless the text is inherited.
+    #[prost(bool, tag = "12")]
+    has_receipts: bool,
 }
 
 #[derive(Message)]
@@ -77,6 +83,10 @@ struct OnlyHead {
 
 pub(super) fn note_key(name: &str) -> Vec<u8> {
     [NOTES, name.as_bytes()].concat()
+}
+
+pub(super) fn slot_key(index: u64) -> Vec<u8> {
+    [&b"c"[..], &index.to_be_bytes()].concat()
 }
 
 pub(super) fn document_key(url: &str) -> Vec<u8> {
@@ -154,6 +164,8 @@ fn stored_head(head: Head) -> StoredHead {
         generation: head.generation,
         deleted: head.deleted,
         blocked: head.blocked,
+        last_seen: head.last_seen,
+        has_receipts: !head.is_inherited,
         meta_digest: head.meta.map(|digest| digest.0.to_vec()).unwrap_or_default(),
     }
 }
@@ -169,6 +181,8 @@ fn head_of(stored: StoredHead) -> Result<Head> {
         generation: stored.generation,
         deleted: stored.deleted,
         blocked: stored.blocked,
+        last_seen: stored.last_seen,
+        is_inherited: !stored.has_receipts,
         meta: stored.meta_digest.try_into().ok().map(Digest),
     })
 }

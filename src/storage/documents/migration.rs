@@ -1,6 +1,6 @@
-//! Copies a store of format 1 into format 2.
+//! Copies a store of format 1 into the newest format.
 //!
-//! Until the FORMAT file names format 2, the new files are a draft that the next start throws away, and
+//! Until the FORMAT file names that, the new files are a draft that the next start throws away, and
 //! the former release can still open the directory. So a kill or a full disk costs only time.
 
 use std::hash::{Hash, Hasher};
@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::opening::{STORE, StoreOptions};
+use super::options::{STORE, StoreOptions};
 use super::{DocumentStore, FORMAT, format_1};
-use crate::error::{Error, Result};
-use crate::failpoint;
 use crate::model::{Document, Head};
 use crate::storage::directory::{Directory, SALVAGE, latest_salvage, remove_files};
 use crate::storage::{DatabaseOptions, SledDatabase};
+use crate::support::error::{Error, Result};
+use crate::support::failpoint;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -59,7 +59,7 @@ pub(super) fn migrate(directory: &Arc<Directory>, options: &StoreOptions) -> Res
     let has_old_files =
         [directory.path.clone(), latest_salvage(&directory.path)].iter().any(|path| path.join("db").exists());
     if !has_old_files && directory.path.join(STORE).exists() {
-        return Err(directory.damaged("its FORMAT file names format 1, and its files are of format 2"));
+        return Err(directory.damaged("its FORMAT file names format 1, and its files are of a later one"));
     }
     let remove_draft = || remove_files(&directory.path, |name| name == STORE);
     remove_draft()?;

@@ -2,8 +2,11 @@
 
 mod format_1;
 mod layout;
+pub(crate) mod lsm;
 mod migration;
 mod opening;
+mod options;
+pub(crate) mod outbox;
 mod page;
 pub(super) mod records;
 mod salvage;
@@ -11,14 +14,14 @@ mod salvage;
 use std::sync::Arc;
 
 use bytestring::ByteString;
-pub(crate) use opening::{FORMAT, StoreOptions};
+pub(crate) use options::{FORMAT, StoreOptions};
 use records::{MemoryRecords, Records};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::record;
-use crate::error::Result;
-use crate::model::{Document, Head, Meta};
+use crate::model::{Document, Head, Meta, StoredPage};
+use crate::support::error::Result;
 
 /// Where document actors keep their committed state.
 #[derive(Clone)]
@@ -43,15 +46,39 @@ impl DocumentStore {
     }
 
     pub(crate) fn get(&self, url: &str) -> Result<Option<Document>> {
+        Ok(self.stored_page(url, true)?.map(|page| page.document))
+    }
+
+    pub(crate) fn stored_page(&self, url: &str, with_text: bool) -> Result<Option<StoredPage>> {
         let key = layout::document_key(url);
         let Some(value) = self.records.get(&key)? else { return Ok(None) };
-        let (_, document) = layout::decode(&key, &value)?;
-        Ok(Some(document))
+        let (head, document) = layout::decode_as(&key, &value, with_text)?;
+        Ok(Some(StoredPage::new(head, document)))
     }
 
     /// Replaces a Url's state. While the Url has an actor, only that may call it.
     pub(crate) fn put(&self, url: &str, head: Head, text: &ByteString, meta: &Meta) -> Result<()> {
-        self.records.put(&layout::document_key(url), &layout::encode(url, head, text, meta))
+        let (key, value) = (layout::document_key(url), layout::encode(url, head, text, meta));
+        if head.blocked { self.records.put_and_erase(&key, &value) } else { self.records.put(&key, &value) }
+    }
+
+    /// As `put`, for a state that was reached elsewhere. If it is of a later generation than the stored one,
+    /// a purge may lie between the two.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn put_copy(&self, url: &str, head: Head, text: &ByteString, meta: &Meta) -> Result<()> {
+        let (key, value) = (layout::document_key(url), layout::encode(url, head, text, meta));
+        if head.generation > 0 && self.head(url)?.is_some_and(|stored| stored.generation < head.generation) {
+            return self.records.put_and_erase(&key, &value);
+        }
+        self.records.put(&key, &value)
+    }
+
+    /// Puts an empty deletion in place of a cached document, and has its text erased.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn blank(&self, url: &str) -> Result<()> {
+        let blank = Document::deletion(url, 0);
+        let value = layout::encode(url, Head::of(&blank), &blank.text, &blank.meta);
+        self.records.put_and_erase(&layout::document_key(url), &value)
     }
 
     pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -64,6 +91,10 @@ impl DocumentStore {
 
     pub(crate) fn sync(&self) -> Result<()> {
         self.records.sync()
+    }
+
+    pub(crate) fn check_space_to_purge(&self) -> Result<()> {
+        self.records.check_space_to_purge()
     }
 
     pub(crate) fn check_space(&self) -> Result<()> {

@@ -3,53 +3,26 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{DocumentStore, migration, salvage};
-use crate::error::Result;
+use super::lsm::LsmDatabase;
+use super::options::{FORMAT, STORE, StoreOptions};
+use super::{DocumentStore, lsm, migration, salvage};
 use crate::storage::directory::{self, Directory, Role, SALVAGE, remove_files};
-use crate::storage::lsm::{self, LsmDatabase, LsmOptions};
-use crate::storage::sled::recovery as sled_files;
-
-/// The newest format of a documents directory.
-pub(crate) const FORMAT: u32 = 2;
-/// The subdirectory that has the files of format 2.
-pub(super) const STORE: &str = "store";
-
-/// A run is a blob file too. Smaller ones would be too many, and larger ones save nothing more.
-const SMALLEST_RUN: usize = 1 << 20;
-const LARGEST_RUN: usize = 64 << 20;
-
-#[derive(Clone, Debug)]
-pub(crate) struct StoreOptions {
-    pub role: Role,
-    /// For the two buffers and the cache, a third each.
-    pub memory_bytes: usize,
-    /// New data is refused below this.
-    pub min_free_bytes: u64,
-}
-
-impl StoreOptions {
-    fn engine(&self, journaled: bool) -> LsmOptions {
-        let run_bytes = (self.memory_bytes / 3).clamp(SMALLEST_RUN, LARGEST_RUN);
-        let cache_bytes = self.memory_bytes.saturating_sub(2 * run_bytes).max(SMALLEST_RUN) as u64;
-        LsmOptions { journaled, run_bytes, cache_bytes, min_free_bytes: self.min_free_bytes, is_draft: false }
-    }
-}
+use crate::storage::jobs::sled::{copies, recovery};
+use crate::support::error::Result;
 
 impl DocumentStore {
-    /// Opens or creates the store in the directory `path`. A cache that cannot be opened starts empty.
+    /// Opens or creates the store in the directory `path`. A cache that is damaged starts empty.
     pub(crate) fn open(path: &Path, options: &StoreOptions) -> Result<Self> {
         let directory = Arc::new(Directory::open(path, &options.role, FORMAT)?);
         let Some(format) = directory.format else { return Self::set_up(&directory, options) };
-        match Self::reopen(&directory, format, options) {
-            Err(error) if options.role != Role::OnlyCopy => {
-                let message = error.to_string();
-                // Without the advice, which is for the only copy.
-                let damage = message.split("; ").next().unwrap_or_default();
-                tracing::warn!(damage, "rebuilding the cache");
+        let opened = Self::reopen(&directory, format, options);
+        match directory.damage() {
+            Some(damage) if opened.is_err() && options.role != Role::OnlyCopy => {
+                tracing::warn!(directory = %path.display(), damage, "rebuilding the cache");
                 directory.discard()?;
                 Self::set_up(&directory, options)
             }
-            opened => opened,
+            _ => opened,
         }
     }
 
@@ -57,19 +30,19 @@ impl DocumentStore {
         let path = directory.path.join(STORE);
         if lsm::has_records(&path)
             || lsm::has_records(&directory::latest_salvage(&path))
-            || sled_files::has_commits(&directory.path)
+            || recovery::has_commits(&directory.path)
         {
             return Err(directory.damaged("its FORMAT file is missing"));
         }
         remove_files(&directory.path, |name| name == STORE)?;
-        directory::check_space_to_open(&directory.path, options.min_free_bytes)?;
+        directory::check_last_space(&directory.path, options.min_free_bytes)?;
         LsmDatabase::create(directory, &path)?;
         directory.mark(FORMAT)?;
         Self::reopen(directory, FORMAT, options)
     }
 
     fn reopen(directory: &Arc<Directory>, format: u32, options: &StoreOptions) -> Result<Self> {
-        if format < FORMAT {
+        if format == 1 {
             migration::migrate(directory, options)?;
         }
         let mut path = directory::latest_salvage(&directory.path.join(STORE));
@@ -77,31 +50,18 @@ impl DocumentStore {
         if only_copy && directory.path.join(SALVAGE).exists() {
             path = salvage::salvage(directory, &path, options)?;
         }
+        if format == 2 {
+            // Format 2 left the texts of purged pages in its files. It has the same layout, with fewer fields.
+            LsmDatabase::verify(directory, &path, only_copy)?;
+            lsm::request_erasure(&path).map_err(|error| directory.failed(error))?;
+            directory.mark(FORMAT)?;
+        }
         let database = LsmDatabase::open(directory.clone(), &path, options.engine(only_copy))?;
         let store = Self { records: Arc::new(database) };
         store.sync()?;
         // A kill can come between a migration and this.
-        sled_files::remove_database(&directory.path)?;
+        copies::remove_database(&directory.path)?;
         Ok(store)
-    }
-
-    /// A new store at `path` that is filled without a journal, and is whole only after a sync.
-    pub(super) fn create_draft(
-        directory: &Arc<Directory>,
-        path: &Path,
-        options: &StoreOptions,
-    ) -> Result<Self> {
-        LsmDatabase::create(directory, path)?;
-        Self::open_draft(directory, path, options)
-    }
-
-    pub(super) fn open_draft(
-        directory: &Arc<Directory>,
-        path: &Path,
-        options: &StoreOptions,
-    ) -> Result<Self> {
-        let options = LsmOptions { is_draft: true, ..options.engine(false) };
-        Ok(Self { records: Arc::new(LsmDatabase::open(directory.clone(), path, options)?) })
     }
 }
 
@@ -112,7 +72,15 @@ mod tests {
     use super::*;
 
     fn open(path: &Path, role: Role) -> Result<DocumentStore> {
-        DocumentStore::open(path, &StoreOptions { role, memory_bytes: 0, min_free_bytes: 0 })
+        DocumentStore::open(
+            path,
+            &StoreOptions {
+                role,
+                memory_bytes: 0,
+                min_free_bytes: 0,
+                erase_within: std::time::Duration::MAX,
+            },
+        )
     }
 
     fn cache(origin: &str) -> Role {
@@ -170,7 +138,7 @@ mod tests {
         let directory = filled(Role::OnlyCopy);
         let marker = directory.path().join("FORMAT");
         fs::write(&marker, "docfold format 1\nonly copy\n").unwrap();
-        assert!(refusal(directory.path(), Role::OnlyCopy).contains("its files are of format 2"));
+        assert!(refusal(directory.path(), Role::OnlyCopy).contains("its files are of a later one"));
         fs::write(&marker, "docfold format 2\nonly copy\n").unwrap();
         assert_eq!(note(directory.path(), Role::OnlyCopy), Some(7));
     }
@@ -178,7 +146,7 @@ mod tests {
     #[test]
     fn a_later_format_is_refused() {
         let directory = filled(Role::OnlyCopy);
-        fs::write(directory.path().join("FORMAT"), "docfold format 3\nonly copy\n").unwrap();
+        fs::write(directory.path().join("FORMAT"), "docfold format 4\nonly copy\n").unwrap();
         assert!(refusal(directory.path(), Role::OnlyCopy).contains("upgrade docfold"));
     }
 }

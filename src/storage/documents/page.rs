@@ -9,8 +9,8 @@ use bytestring::ByteString;
 
 use super::DocumentStore;
 use super::layout::{self, ordered_part};
-use crate::error::Result;
-use crate::model::{Document, Head, Listing, Scan, UrlRange};
+use crate::model::{Document, Head, Scan, Scanned, StoredPage, UrlRange};
+use crate::support::error::Result;
 
 const PAGE_BYTES: usize = 1 << 20;
 /// A listing ends once it holds this much, or has passed this many documents that were not wanted.
@@ -50,25 +50,25 @@ impl Page {
 
 impl DocumentStore {
     /// One step of `scan`, over the Urls that are `wanted`. It reads no more documents in a larger store.
-    pub(crate) fn list(&self, scan: &Scan, wanted: impl Fn(&str) -> bool) -> Result<Listing> {
+    pub(crate) fn list(&self, scan: &Scan, wanted: impl Fn(&str) -> bool) -> Result<Scanned> {
         // One more document than is asked for shows whether there is a next page.
         let mut step = Scan { limit: scan.limit + 1, ..scan.clone() };
-        let (mut documents, mut bytes, mut skipped) = (Vec::new(), 0, 0);
+        let (mut pages, mut bytes, mut skipped) = (Vec::new(), 0, 0);
         loop {
             let page = self.page(&step)?;
             if page.is_empty() {
-                return Ok(Listing { documents, next: None });
+                return Ok(Scanned { pages, next: None });
             }
-            for (_, document) in page {
-                let is_listed = wanted(document.url()) && (scan.range.deleted || !document.deleted);
-                let is_full = documents.len() == scan.limit || bytes > LISTING_BYTES;
+            for (head, document) in page {
+                let is_listed = wanted(document.url()) && scan.includes(&document);
+                let is_full = pages.len() == scan.limit || bytes > LISTING_BYTES;
                 if (is_listed && is_full) || skipped == LISTING_SKIPS {
-                    return Ok(Listing { documents, next: Some(step.range.after) });
+                    return Ok(Scanned { pages, next: Some(step.range.after) });
                 }
                 document.url().clone_into(&mut step.range.after);
                 if is_listed {
                     bytes += document.size();
-                    documents.push(document);
+                    pages.push(StoredPage::new(head, document));
                 } else {
                     skipped += 1;
                 }
@@ -150,7 +150,7 @@ mod tests {
             while let Some(url) = after {
                 let scan = Scan::listing(UrlRange::default().prefix(prefix).after(url), 97);
                 let listing = store.list(&scan, |url| url.len() % 3 > 0).unwrap();
-                listed.extend(listing.documents.iter().map(|document| document.url().to_owned()));
+                listed.extend(listing.pages.iter().map(|document| document.url().to_owned()));
                 after = listing.next;
             }
             let wanted = written.keys().filter(|url| url.starts_with(prefix) && url.len() % 3 > 0);

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use lsm_tree::Slice;
 use parking_lot::RwLock;
 
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A scan reads no further value from the disk once it has this many bytes.
 pub(crate) const SCAN_BYTES: usize = 1 << 20;
@@ -20,11 +20,21 @@ pub(crate) trait Records: Send + Sync {
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()>;
 
+    /// As `put`, and the key's former values are to leave every file in time.
+    fn put_and_erase(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.put(key, value)
+    }
+
     /// The next entries above `after`, in key order. There are up to `limit`, and none only at the end.
     fn scan(&self, after: &[u8], limit: usize) -> Result<Vec<Entry>>;
 
     /// Puts every earlier write on stable storage.
     fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if there is not even room for a purge, which adds next to nothing.
+    fn check_space_to_purge(&self) -> Result<()> {
         Ok(())
     }
 

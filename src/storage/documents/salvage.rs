@@ -1,14 +1,14 @@
 //! Builds a new store from what is intact in a damaged one, and leaves the damaged files as they are.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::opening::StoreOptions;
+use super::lsm::scavenge;
+use super::options::StoreOptions;
 use super::{DocumentStore, layout};
-use crate::error::Result;
-use crate::storage::directory::{DRAFT, Directory, SALVAGE, SALVAGED, io_error, remove_files};
-use crate::storage::lsm::scavenge;
+use crate::storage::directory::{DRAFT, Directory, SALVAGE, SALVAGED, io_error, remove_files, sync_path};
+use crate::support::error::Result;
 
 /// Salvages the store at `damaged`, and returns where the new one is.
 pub(super) fn salvage(directory: &Arc<Directory>, damaged: &Path, options: &StoreOptions) -> Result<PathBuf> {
@@ -29,9 +29,9 @@ pub(super) fn salvage(directory: &Arc<Directory>, damaged: &Path, options: &Stor
     })?;
     store.sync()?;
     drop(store);
-    fs::rename(&draft, &salvaged).and_then(|()| File::open(damaged)?.sync_all()).map_err(failed)?;
+    fs::rename(&draft, &salvaged).and_then(|()| sync_path(damaged)).map_err(failed)?;
     fs::remove_file(directory.path.join(SALVAGE)).map_err(failed)?;
-    File::open(&directory.path).and_then(|directory| directory.sync_all()).map_err(failed)?;
+    sync_path(&directory.path).map_err(failed)?;
     tracing::warn!(
         documents,
         "what is left of {} is now in {}; the damaged files are unchanged, and not used again",

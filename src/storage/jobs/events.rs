@@ -1,8 +1,8 @@
 //! The log of the jobs' ends. An event is stored with the change that ends its job.
 
 use super::JobStore;
-use crate::error::Result;
 use crate::model::{Job, JobEvent};
+use crate::support::error::Result;
 
 fn event_key(cursor: u64) -> Vec<u8> {
     [&b"e"[..], &cursor.to_be_bytes()].concat()

@@ -1,8 +1,8 @@
 //! Builds the keys of the jobs database.
 
-use crate::error::Result;
 use crate::model::{Digest, Id, Job, JobState, QueueName};
 use crate::storage::record::damaged;
+use crate::support::error::Result;
 
 pub(super) fn index_keys(job: &Job) -> Vec<Vec<u8>> {
     // Flipping all but the sign bit makes higher priorities sort first.

@@ -16,7 +16,9 @@ fn a_removed_job_leaves_nothing_behind() {
     job.labels.insert("a".into(), "b".into());
     store.insert(&JobRecord { job: job.clone(), payload: noise().into(), result: None }, false).unwrap();
     store.set_idempotent(Digest::of("i"), job.id).unwrap();
-    store.set_key_state(job.key_digest().unwrap(), &KeyState::of(&job)).unwrap();
+    store
+        .set_key_state(&job.queue, job.key_digest().unwrap(), Some(&crate::model::KeyState::of(&job)))
+        .unwrap();
     let (done, result) = (Job { status: JobState::Succeeded, ..job.clone() }, noise());
     store.update(&job, &done, Some(result.as_bytes())).and_then(|()| store.boundary()).unwrap();
     assert_eq!(

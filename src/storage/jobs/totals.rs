@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::erasure::ErasureNeed;
 use crate::model::{Job, JobState, QueueName};
 
 type Counts = [u64; JobState::ALL.len()];
@@ -23,6 +24,11 @@ pub(crate) struct Totals {
     pub expired_event: u64,
     /// By name.
     pub readers: BTreeMap<String, ReaderPlace>,
+    pub(super) erasure: ErasureNeed,
+    /// How many pages of each queue have a newest job of each status.
+    pub pages: BTreeMap<QueueName, Counts>,
+    /// Whether every page's key has a receipt, as none has in formats 1 and 2.
+    pub has_receipts: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +50,7 @@ pub(crate) struct ReaderPlace {
 
 impl Totals {
     pub(super) fn new() -> Self {
-        Self { is_format_2: true, ..Self::default() }
+        Self { is_format_2: true, has_receipts: true, erasure: ErasureNeed::None, ..Self::default() }
     }
 
     pub fn of(&self, queue: &QueueName) -> QueueTotals {
@@ -62,6 +68,11 @@ impl Totals {
             *self.of_mut(&QueueName::default()) = QueueTotals { counts, paused, ..QueueTotals::default() };
         }
         self.is_format_2 = true;
+    }
+
+    pub(super) fn count_page(&mut self, queue: &QueueName, status: JobState, change: i64) {
+        let count = &mut self.pages.entry(queue.clone()).or_default()[status as usize];
+        *count = count.saturating_add_signed(change);
     }
 
     /// The counts come from the disk, so damage must not overflow them.

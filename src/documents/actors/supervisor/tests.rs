@@ -1,4 +1,5 @@
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures::FutureExt;
 
@@ -6,7 +7,7 @@ use super::*;
 
 fn start(store: DocumentStore) -> Addr<DocumentSupervisor> {
     let shards = (0..3).map(|_| start_ordered(Shard::new(store.clone(), 0, Arc::default()))).collect();
-    start_ordered(DocumentSupervisor::over(shards, store, false, Instruments::default()))
+    start_ordered(DocumentSupervisor::over(shards, store, false, None, Instruments::default()))
 }
 
 fn batch_of(urls: &[&str]) -> StageBatch {

@@ -1,0 +1,147 @@
+//! `docfold job retry`, `cancel` and `delete` for all the jobs that match, and `docfold job submit --lines`.
+
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::Context;
+use clap::Args;
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+
+use super::calls::Client;
+use crate::cli::settings::MAX_RECORD;
+use crate::cli::terminal::{show, stderr};
+use crate::http::{MAX_BATCH_JOBS, Submitted, SweepAnswer};
+use crate::jobs::{Id, JobState, payload_too_large};
+
+const STEP: usize = 1000;
+const BATCH_BYTES: usize = 4 << 20;
+
+/// The jobs that a command is for.
+#[derive(Args)]
+pub(crate) struct Matching {
+    /// Every job that has this status: queued, running, succeeded, failed or cancelled
+    #[arg(long)]
+    pub status: Option<JobState>,
+    /// Of those, only the ones that meet a criterion, such as 'error.contains = timed out'
+    #[arg(long = "where", value_name = "CRITERION", requires = "status")]
+    criteria: Vec<String>,
+    /// Only count the jobs
+    #[arg(long, requires = "status")]
+    dry_run: bool,
+}
+
+/// One job, or many.
+#[derive(Args)]
+pub(crate) struct Target {
+    /// One job
+    #[arg(required_unless_present = "status", conflicts_with_all = ["status", "criteria", "dry_run"])]
+    pub id: Option<Id>,
+    #[command(flatten)]
+    pub matching: Matching,
+}
+
+impl Matching {
+    /// `verb` is the last part of the route.
+    pub async fn sweep(
+        &self,
+        client: &Client,
+        queue: Option<&str>,
+        verb: &str,
+        as_json: bool,
+    ) -> anyhow::Result<()> {
+        let (mut total, bar) = (SweepAnswer { matched: 0, done: 0, next: None }, stderr::counter("jobs"));
+        loop {
+            let mut request = client
+                .post(&format!("/v1/jobs/{verb}"))
+                .query(&(("status", self.status), ("queue", queue), ("dry_run", self.dry_run)))
+                .query(&(("limit", STEP), ("cursor", total.next)));
+            for criterion in &self.criteria {
+                request = request.query(&[("where", criterion)]);
+            }
+            let step: SweepAnswer = client.json(request).await.map_err(|error| cut_off(error, total.done))?;
+            total.matched += step.matched;
+            total.done += step.done;
+            total.next = step.next;
+            bar.set_position(total.matched);
+            if total.next.is_none() {
+                break;
+            }
+        }
+        bar.finish_and_clear();
+        Ok(show::object(&json!({"matched": total.matched, "done": total.done}), as_json)?)
+    }
+}
+
+fn cut_off(error: anyhow::Error, done: u64) -> anyhow::Error {
+    if done == 0 {
+        error
+    } else {
+        anyhow::anyhow!("{error:#}; at least {done} jobs are done, so run it again for the rest")
+    }
+}
+
+/// One of the daemon's limits for `queue`. An unknown queue is left for the submission to report.
+pub(crate) async fn limit_of(client: &Client, queue: Option<&str>, name: &str) -> anyhow::Result<u64> {
+    let stats: Value = client.json(client.get("/v1/stats")).await?;
+    Ok(stats["queues"][queue.unwrap_or("default")][name].as_u64().unwrap_or(MAX_RECORD).min(MAX_RECORD))
+}
+
+/// Submits a job for each line of `input` that is not empty, and prints each one's id.
+///
+/// `request` makes a request with the jobs' options, for the batch of a given number.
+pub(crate) async fn submit_lines(
+    client: &Client,
+    queue: Option<&str>,
+    input: impl Read,
+    request: impl Fn(usize) -> RequestBuilder,
+    as_json: bool,
+) -> anyhow::Result<()> {
+    let longest = limit_of(client, queue, "max_payload_bytes").await?;
+    // A batch waits until all of it fits, so it must be well below the backlog's limit.
+    let most_jobs = MAX_BATCH_JOBS.min(limit_of(client, queue, "max_queued").await?.div_ceil(4) as usize);
+    let mut lines = Lines { input: BufReader::new(input), line: 0, longest };
+    for number in 1.. {
+        let Some(batch) = lines.next_batch(most_jobs)? else { break };
+        let answers = client.send_patiently(request(number).body(batch)).await?.text().await?;
+        let mut printed = String::new();
+        for answer in answers.lines() {
+            let job: Submitted =
+                serde_json::from_str(answer).context("the daemon did not answer as docfold does")?;
+            printed += &if as_json { format!("{answer}\n") } else { format!("{}\n", job.id) };
+        }
+        show::lines(&printed)?;
+    }
+    Ok(())
+}
+
+struct Lines<R> {
+    input: BufReader<R>,
+    /// How many have been read.
+    line: u64,
+    longest: u64,
+}
+
+impl<R: Read> Lines<R> {
+    /// Up to `most` lines. The same input always gives the same batches, as idempotency keys require.
+    fn next_batch(&mut self, most: usize) -> anyhow::Result<Option<Vec<u8>>> {
+        const LINE_END: u64 = 2;
+        let (mut batch, first) = (Vec::new(), self.line + 1);
+        for _ in 0..most {
+            let start = batch.len();
+            let mut bounded = self.input.by_ref().take(self.longest + LINE_END);
+            if bounded.read_until(b'\n', &mut batch).context("cannot read the payloads")? == 0 {
+                break;
+            }
+            self.line += 1;
+            let line = batch[start..].strip_suffix(b"\n").unwrap_or(&batch[start..]);
+            if line.strip_suffix(b"\r").unwrap_or(line).len() as u64 > self.longest {
+                let reason = payload_too_large(self.longest as usize);
+                anyhow::bail!("line {}: {reason}; nothing from line {first} on was submitted", self.line);
+            }
+            if batch.len() >= BATCH_BYTES {
+                break;
+            }
+        }
+        Ok((!batch.is_empty()).then_some(batch))
+    }
+}

@@ -1,0 +1,5 @@
+//! `docfold serve` and `docfold check`.
+
+pub(crate) mod lifecycle;
+pub(crate) mod serve;
+pub(crate) mod server;

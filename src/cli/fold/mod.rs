@@ -1,0 +1,5 @@
+//! `docfold fold`, with its input and output files.
+
+pub(crate) mod command;
+pub(crate) mod input;
+pub(crate) mod output;

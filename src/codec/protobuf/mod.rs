@@ -1,0 +1,5 @@
+//! Documents as protobuf.
+
+pub(crate) mod extension;
+pub(crate) mod message;
+pub(crate) mod registry;

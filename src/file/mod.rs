@@ -1,0 +1,8 @@
+//! Files and pipes as a source of updates and a sink of outputs.
+
+mod append;
+mod sink;
+mod source;
+
+pub use sink::FileSink;
+pub use source::{FileSource, FileSourceBuilder};

@@ -1,0 +1,210 @@
+//! Reads inputs on a thread of its own, and hands over whatever is ready.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use futures::executor::block_on;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::codec::{Decoder, Format, Reader, Reject};
+use crate::documents::{Delivery, Source, weight};
+use crate::model::{Command, Document};
+use crate::support::error::{Error, Result};
+use crate::support::log_sampler::LogSampler;
+use crate::support::runtime::spawn_thread;
+
+/// The bound on documents that are read and not yet received, and so on one delivery.
+const READ_AHEAD: usize = 4 << 20;
+
+type Open = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
+type OnReject = Box<dyn FnMut(Reject) -> Result<()> + Send>;
+
+/// The inputs of a [`FileSource`], which it reads in the order they are added.
+#[must_use]
+pub struct FileSourceBuilder {
+    decoder: Decoder,
+    inputs: Vec<(String, Open)>,
+    on_reject: OnReject,
+}
+
+/// Where a record was read: the index of its input, and its position there.
+type Origin = (usize, u64);
+
+impl FileSourceBuilder {
+    /// Adds a file. It is opened when its turn comes.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        self.inputs.push((path.display().to_string(), Box::new(|| Ok(Box::new(File::open(path)?)))));
+        self
+    }
+
+    /// Adds a stream, with the name that messages give it.
+    pub fn reader(mut self, name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
+        self.inputs.push((name.into(), Box::new(|| Ok(Box::new(reader)))));
+        self
+    }
+
+    /// Receives each rejected record, on the reading thread or the folding one. By default it is logged.
+    pub fn on_reject(self, on_reject: impl FnMut(Reject) -> Result<()> + Send + 'static) -> Self {
+        Self { on_reject: Box::new(on_reject), ..self }
+    }
+
+    /// Starts reading.
+    pub fn start(self) -> Result<FileSource> {
+        let (sender, queue) = mpsc::unbounded_channel();
+        let Self { decoder, inputs, on_reject } = self;
+        let (names, inputs): (Vec<String>, Vec<Open>) = inputs.into_iter().unzip();
+        let shared = Arc::new(ReadingState {
+            names,
+            format: decoder.format,
+            on_reject: Mutex::new(on_reject),
+            room: Semaphore::new(READ_AHEAD),
+            bytes: 0.into(),
+            rejected: 0.into(),
+        });
+        let command = decoder.command();
+        let source = FileSource { queue, shared: shared.clone(), command, failure: None };
+        spawn_thread("reader", move || {
+            let result = crate::support::error::catch_panic(|| read_all(inputs, &decoder, &shared, &sender));
+            if let Err(error) = result.map_err(Error::Panicked).flatten() {
+                let _ = sender.send(Err(error));
+            }
+        })?;
+        Ok(source)
+    }
+}
+
+fn read_all(
+    inputs: Vec<Open>,
+    decoder: &Decoder,
+    shared: &Arc<ReadingState>,
+    queue: &mpsc::UnboundedSender<Result<(Document, Origin)>>,
+) -> Result<()> {
+    for (index, (name, open)) in shared.names.iter().zip(inputs).enumerate() {
+        let input = open().map_err(|error| Error::Adapter(format!("cannot read {name}: {error}")))?;
+        let mut reader = Reader::new(name.clone(), Counted(input, shared.clone()), decoder.clone())?;
+        while let Some(record) = reader.next()? {
+            match record {
+                Ok(document) => {
+                    block_on(shared.room.acquire_many(room(&document)))
+                        .map_err(|_| Error::Stopping)?
+                        .forget();
+                    queue.send(Ok((document, (index, reader.position())))).map_err(|_| Error::Stopping)?;
+                }
+                Err(reject) => shared.set_aside(reject)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn room(document: &Document) -> u32 {
+    weight(document).min(READ_AHEAD) as u32
+}
+
+struct ReadingState {
+    /// Those of the inputs.
+    names: Vec<String>,
+    format: Format,
+    on_reject: Mutex<OnReject>,
+    room: Semaphore,
+    bytes: AtomicU64,
+    rejected: AtomicU64,
+}
+
+impl ReadingState {
+    fn set_aside(&self, reject: Reject) -> Result<()> {
+        self.on_reject.lock()(reject)?;
+        self.rejected.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+struct Counted(Box<dyn Read + Send>, Arc<ReadingState>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1.bytes.fetch_add(read as u64, Relaxed);
+        Ok(read)
+    }
+}
+
+/// Documents from files and pipes, plain or compressed with gzip or zstd.
+///
+/// A delivery holds whatever has been read so far, so a pause in the input delays nothing. With a
+/// decoder that reads FirstFetchTime, deliveries are imports.
+pub struct FileSource {
+    queue: mpsc::UnboundedReceiver<Result<(Document, Origin)>>,
+    shared: Arc<ReadingState>,
+    command: Command,
+    /// Reported once the documents before it have been delivered.
+    failure: Option<Error>,
+}
+
+impl FileSource {
+    /// A source with no inputs yet.
+    pub fn builder(decoder: Decoder) -> FileSourceBuilder {
+        let sampler = LogSampler::default();
+        let log = move |reject| {
+            if sampler.admits("rejects") {
+                tracing::warn!("rejected {reject}");
+            }
+            Ok(())
+        };
+        FileSourceBuilder { decoder, inputs: Vec::new(), on_reject: Box::new(log) }
+    }
+
+    /// How many bytes have been read, before decompression.
+    pub fn bytes_read(&self) -> u64 {
+        self.shared.bytes.load(Relaxed)
+    }
+
+    /// How many records have been rejected, by the decoder or by their pages. A fold's summary leaves them out.
+    pub fn rejected(&self) -> u64 {
+        self.shared.rejected.load(Relaxed)
+    }
+
+    /// Ends the stream after the documents that have been read already.
+    pub fn stop(&mut self) {
+        self.queue.close();
+    }
+}
+
+impl Drop for FileSource {
+    fn drop(&mut self) {
+        self.shared.room.close();
+    }
+}
+
+#[async_trait]
+impl Source for FileSource {
+    async fn receive(&mut self) -> Result<Option<Delivery>> {
+        let mut ready = Vec::new();
+        self.queue.recv_many(&mut ready, usize::MAX).await;
+        let keep = |item: Result<_>| item.map_err(|error| self.failure = Some(error)).ok();
+        let (documents, origins): (Vec<Document>, Vec<Origin>) = ready.into_iter().filter_map(keep).unzip();
+        if documents.is_empty() {
+            return self.failure.take().map_or(Ok(None), Err);
+        }
+        self.shared.room.add_permits(documents.iter().map(|document| room(document) as usize).sum());
+        let delivery = Delivery::of(documents, self.command);
+        let shared = self.shared.clone();
+        Ok(Some(delivery.on_reject(move |index, update, reason| {
+            let (input, position) = origins[index];
+            shared.set_aside(Reject::of_update(
+                &shared.names[input],
+                position,
+                update,
+                &reason,
+                shared.format,
+            ))
+        })))
+    }
+}

@@ -1,0 +1,6 @@
+//! The routes of documents.
+
+pub(crate) mod batch;
+pub(crate) mod in_step;
+pub(crate) mod pages;
+pub(crate) mod single;

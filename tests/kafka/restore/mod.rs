@@ -1,0 +1,4 @@
+//! The local cache.
+
+pub(crate) mod changelog;
+pub(crate) mod standby;

@@ -1,0 +1,4 @@
+//! Reading records.
+
+pub(crate) mod input;
+pub(crate) mod limits;
