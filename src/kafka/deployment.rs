@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{Either, TryFutureExt, join_all};
+use futures::future::{Either, OptionFuture, TryFutureExt, join_all};
 
 use super::handle::Kafka;
 use super::peers::question;
@@ -22,20 +22,28 @@ impl Deployment for Kafka {
     }
 
     async fn take(&self, documents: Vec<Document>, command: Command) -> Result<Vec<Result<Taken>>> {
+        let is_repair = command.action == Action::Replace;
+        if is_repair {
+            self.await_input().await?;
+        }
         let send = |document: Document| {
             // The record is queued by this call, so that records keep their order.
             let sending = (!self.skips(&document)).then(|| match command.action {
-                Action::Update => Either::Left(self.sender.update(document, command.trace).map_ok(drop)),
-                _ => Either::Right(self.sender.route(Arrival::new(document, command)).map_ok(drop)),
-            });
-            async move {
-                match sending {
-                    Some(sending) => sending.await.map(|()| Taken::Queued),
-                    None => Ok(Taken::Skipped),
+                Action::Update => {
+                    Either::Left(self.sender.update(document, command.trace).map_ok(|place| vec![place]))
                 }
-            }
+                _ => Either::Right(self.sender.route(Arrival::new(document, command))),
+            });
+            OptionFuture::from(sending)
         };
-        Ok(join_all(documents.into_iter().map(send)).await)
+        let sent = join_all(documents.into_iter().map(send)).await;
+        if is_repair {
+            // Otherwise a later update could overtake the repair, and be overwritten.
+            self.await_routed(sent.iter().flatten().flatten().flatten().copied().collect()).await?;
+        }
+        let taken =
+            |sent: Option<Result<_>>| sent.map_or(Ok(Taken::Skipped), |sent| sent.map(|_| Taken::Queued));
+        Ok(sent.into_iter().map(taken).collect())
     }
 
     async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use rdkafka::Offset;
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::tail::Tail;
@@ -47,15 +46,8 @@ impl Shared {
 
     /// For each partition of the input, or of the routing topic, how far the group has folded it and where it ends.
     pub fn group_progress(&self, routed: bool) -> Step<Vec<(Lane, Range<i64>)>> {
-        let Self { options, topics, .. } = self;
-        let count = if routed { self.changelog.partitions } else { topics.input_partitions()? };
-        let lanes: Vec<Lane> = (0..count).map(|partition| Lane { routed, partition }).collect();
-        let committed = options.committed(&topics.probe, &lanes)?;
-        let firsts = options.lane_offsets(&topics.probe, &lanes, Offset::Beginning)?;
-        let ends = options.lane_offsets(&topics.probe, &lanes, Offset::End)?;
-        let left =
-            |lane: &Lane| committed.get(lane).map_or(0, |(offset, _)| *offset).max(firsts[lane])..ends[lane];
-        Ok(lanes.iter().map(|lane| (*lane, left(lane))).collect())
+        let partitions = if routed { self.changelog.partitions } else { self.topics.input_partitions()? };
+        self.topics.left_to_fold(routed, partitions)
     }
 
     pub fn fail(&self, error: Error) {

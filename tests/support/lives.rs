@@ -10,8 +10,7 @@ use super::web::{Web, json};
 use super::{PATIENCE, eventually};
 
 const PREFIX: &str = "life:";
-/// On Kafka an import takes the routing topic, and so keeps its order with the repairs and the purges.
-const UPDATE: &str = "/v1/documents/import";
+const UPDATE: &str = "/v1/documents/batch";
 const REPLACE: &str = "/v1/documents/import?replace=true";
 const PURGE: &str = "/v1/documents/purge";
 pub const STAGES: usize = 11;

@@ -88,8 +88,8 @@ impl Import {
                 Ok(input.finish(summary))
             }
             Location::Kafka(options) => {
-                let sender = blocking(move || kafka::Sender::connect(&options)).await?;
                 let command = decoder.command().importing(self.options());
+                let sender = blocking(move || kafka::Sender::connect(&options, command.action)).await?;
                 let send = async |documents: &[Document]| {
                     let route = |document: &Document| sender.route(Arrival::new(document.clone(), command));
                     futures::future::try_join_all(documents.iter().map(route)).await

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use futures::Stream;
@@ -15,6 +15,7 @@ use crate::kafka::Shared;
 use crate::kafka::client::Place;
 use crate::kafka::handle::Kafka;
 use crate::kafka::topics::Lane;
+use crate::kafka::topics::progress::{FOLD_PATIENCE, FOLD_POLL};
 use crate::model::{Action, Arrival, Command};
 use crate::service::delivery::registration::PURGES;
 use crate::service::in_step::instances::Instances;
@@ -22,10 +23,6 @@ use crate::service::in_step::{Deliveries, wait};
 use crate::service::purge::{self, Owners};
 use crate::support::error::{Error, Result};
 use crate::support::runtime::blocking;
-
-/// Longer than a failover with the default timeouts.
-const FOLD_PATIENCE: Duration = Duration::from_secs(60);
-const FOLD_POLL: Duration = Duration::from_millis(20);
 
 /// Each of these covers every instance, or fails. With more than one, each must serve the HTTP routes at
 /// its [advertised URL](crate::kafka::KafkaOptions::advertised_url).
@@ -46,11 +43,15 @@ impl Kafka {
     }
 
     /// Returns once the routing topic has `document`. Its owner then merges it, or does as `options` say.
+    /// A repair first waits for the updates that were sent before it.
     pub async fn import(&self, document: Document, options: ImportOptions) -> Result<()> {
         let arrival = Arrival::new(document, Command::default().importing(options));
         self.documents().limits().check_import(&arrival.document)?;
         if self.skips(&arrival.document) {
             return Ok(());
+        }
+        if arrival.command.action == Action::Replace {
+            self.await_input().await?;
         }
         self.sender.route(arrival).await.map(drop)
     }
@@ -76,7 +77,21 @@ impl Kafka {
         self.deliveries().ok_or_else(no_jobs)?.reprocess(queue, selection, priority).await
     }
 
+    /// Returns once no update that has been sent so far can come after a routed command.
+    pub(crate) async fn await_input(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        self.documents().runtime().attach(blocking(move || shared.topics.await_input(&shared.stop))).await
+    }
+
+    /// Returns once the owners have committed the routed records at `places`.
+    pub(crate) async fn await_routed(&self, places: Vec<Place>) -> Result<()> {
+        self.documents().runtime().attach(await_folded(self.shared.clone(), places)).await
+    }
+
     pub(crate) async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {
+        if operation == Operation::Unblock {
+            self.await_input().await?;
+        }
         let matched =
             purge::run(&self.peers, self.documents().limits(), &mut &*self, operation, selection).await?;
         if operation == Operation::Purge {
@@ -91,7 +106,7 @@ impl Owners for &Kafka {
     async fn carry_out(&mut self, action: Action, urls: Vec<String>) -> Result<()> {
         let sent: Vec<_> = urls.iter().map(|url| self.sender.route(Arrival::of_url(url, action))).collect();
         let places = try_join_all(sent).await?.concat();
-        self.documents().runtime().attach(await_folded(self.shared.clone(), places)).await
+        self.await_routed(places).await
     }
 }
 

@@ -26,6 +26,10 @@ use crate::support::failpoint;
 pub(crate) const URL_MARK: char = '@';
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 const PREFETCH_RECORDS: &str = "queued.min.messages";
+/// This is also how long a rebalance waits for a member that is alive and does not join. With librdkafka's
+/// five minutes, one such member could stall the whole group for that long.
+const POLL_INTERVAL: &str = "max.poll.interval.ms";
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Assignment {
     pub lanes: Vec<Lane>,
@@ -80,6 +84,10 @@ impl ConsumerGroup {
         }
         let prefetch = config.get(PREFETCH_RECORDS).and_then(|records| records.parse().ok()).unwrap_or(1);
         config.set("group.id", &options.group);
+        if config.get(POLL_INTERVAL).is_none() {
+            let timeouts = options.connection.session_timeout() + options.connection.transaction_timeout();
+            config.set(POLL_INTERVAL, timeouts.max(SHORTEST_POLL_INTERVAL).as_millis().to_string());
+        }
         if let Some(url) = &options.advertised_url {
             config
                 .set("client.id", format!("{}{URL_MARK}{url}", config.get("client.id").unwrap_or_default()));

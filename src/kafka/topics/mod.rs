@@ -5,6 +5,7 @@ mod creation;
 pub(crate) mod finding;
 mod fitness;
 pub(crate) mod lanes;
+pub(crate) mod progress;
 pub(crate) mod record;
 mod sample;
 pub(crate) mod scan;

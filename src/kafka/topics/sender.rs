@@ -6,6 +6,7 @@ use futures::future::try_join_all;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::FutureRecord;
+use tokio_util::sync::CancellationToken;
 
 use super::fitness::Topics;
 use super::record::{self, header};
@@ -50,10 +51,14 @@ impl Sender {
         Ok(Self { producer, unbatched, options: options.clone(), partitions })
     }
 
-    /// Checks the deployment's topics, and creates the missing ones. It blocks.
-    pub fn connect(options: &KafkaOptions) -> Result<Self> {
+    /// Checks the deployment's topics, and creates the missing ones. For a repair it also waits until the
+    /// input so far has been folded, if `options` name that topic. It blocks.
+    pub fn connect(options: &KafkaOptions, action: Action) -> Result<Self> {
         let topics = Topics::connect(options)?;
         topics.create_missing()?;
+        if action == Action::Replace && options.input.is_some() {
+            topics.await_input(&CancellationToken::new())?;
+        }
         Self::new(&topics, topics.layout()?.changelog.partitions)
     }
 

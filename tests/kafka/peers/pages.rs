@@ -1,5 +1,7 @@
 //! Listing, purging and repairing pages on several instances.
 
+use rustix::process::Signal;
+
 use crate::support::deployment::{Deployment, Keys};
 use crate::support::eventually;
 use crate::support::kafka::SHARED;
@@ -7,6 +9,7 @@ use crate::support::lives::{self, STAGES};
 use crate::support::load::echo_service;
 use crate::support::postgres::POSTGRES;
 use crate::support::updates::{doc, expected, finals, generate, parse};
+use crate::support::web::json;
 
 #[test]
 fn every_stage_of_a_life_outlasts_a_standby_a_stale_cache_compaction_and_a_restore() {
@@ -78,4 +81,21 @@ fn any_instance_lists_and_exports_for_all_or_fails() {
     for command in ["export", "doc list", "doc purge --prefix https"] {
         sandbox.run(&format!("{command} {server}")).refused(1, "not every instance can answer");
     }
+}
+
+#[test]
+fn a_repair_overtakes_no_update_that_was_sent_before_it() {
+    let mut deployment = Deployment::new(1);
+    let mut daemon = deployment.running("");
+    let web = daemon.web();
+    let mut updates = generate(1, 30_000, 30_000, 100);
+    updates.push(doc("u", 5000, "from a wrong clock"));
+    daemon.process().signal(Signal::STOP);
+    deployment.send(Keys::Java, &updates);
+    daemon.process().signal(Signal::CONT);
+
+    let repair = r#"{"Url":"u","FetchTime":5,"Text":"repaired"}"#;
+    json(web.post("/v1/documents/import?replace=true", repair), 200);
+    deployment.drained();
+    assert_eq!(deployment.outputs()["u"].last().unwrap().text, "repaired");
 }
