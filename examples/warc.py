@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns WARC files into updates. Needs warcio.
+"""Turns WARC and WET files into updates. Needs warcio, and brotlicffi for pages that were sent with Brotli.
 
     python3 warc.py crawl/*.warc.gz | docfold fold --time-unit ms
 
@@ -19,19 +19,18 @@ from warcio.bufferedreaders import BufferedReader  # type: ignore[import-untyped
 
 CHARSET = re.compile(r"""charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 ENCODINGS = {"identity", *BufferedReader.get_supported_decompressors()}
+FETCHES = ("response", "revisit", "resource", "conversion")
 
 
-def is_text(record: Any) -> bool:
-    """Says whether a response holds text, compressed in a way that warcio can undo."""
-    media_type = record.http_headers.get_header("Content-Type", "").lower()
-    encoding = record.http_headers.get_header("Content-Encoding", "identity").lower()
-    return media_type.startswith(("text/", "application/xhtml")) and encoding in ENCODINGS
+def header_of_body(record: Any, name: str) -> str:
+    """A response describes its body in its HTTP headers, and any other record in its own."""
+    return str((record.http_headers or record.rec_headers).get_header(name, "")).lower()
 
 
 def text_of(record: Any) -> str:
-    """Decodes a response by the charset in its header, or else in its first kilobyte, or else as UTF-8."""
+    """Decodes a body by the charset in its header, or else in its first kilobyte, or else as UTF-8."""
     body: bytes = record.content_stream().read()
-    declared = CHARSET.search(record.http_headers.get_header("Content-Type") + " " + body[:1024].decode("latin-1"))
+    declared = CHARSET.search(header_of_body(record, "Content-Type") + " " + body[:1024].decode("latin-1"))
     try:
         return body.decode(declared[1] if declared else "utf-8", errors="replace")
     except LookupError:
@@ -44,33 +43,44 @@ def text_at(path: str, offset: int) -> str:
         return text_of(next(ArchiveIterator(file)))
 
 
-def updates(paths: list[str], skipped: Counter[str]) -> Iterator[dict[str, object]]:
+def obstacle(record: Any, status: str) -> str | None:
+    """Says why the body of a successful fetch is not the page's text, if it is not."""
+    encoding = header_of_body(record, "Content-Encoding") or "identity"
+    if encoding not in ENCODINGS:
+        return f"the encoding {encoding!r}" + (", which needs brotlicffi" if encoding == "br" else "")
+    if status == "206" or record.rec_headers.get_header("WARC-Truncated"):
+        return "a truncated body"
+    return None
+
+
+def updates(paths: list[str], notes: Counter[str]) -> Iterator[dict[str, object]]:
     # Each body's digest leads to its file and offset, so that a revisit can read the body again.
     originals: dict[str, tuple[str, int]] = {}
     for path in paths:
         with open(path, "rb") as file:
             records = ArchiveIterator(file)
             for record in records:
-                if record.rec_type not in ("response", "revisit"):
+                if record.rec_type not in FETCHES:
                     continue
                 header = record.rec_headers.get_header
-                update = {"Url": header("WARC-Target-URI"), "FetchTime": header("WARC-Date")}
-                digest = header("WARC-Payload-Digest")
-                status = record.http_headers.get_statuscode() if record.http_headers else None
+                url, digest = header("WARC-Target-URI", ""), header("WARC-Payload-Digest")
+                status = record.http_headers.get_statuscode() if record.http_headers else "200"
+                update = {"Url": url, "FetchTime": header("WARC-Date"), "Status": status}
 
-                if status in ("404", "410"):
-                    yield update | {"Deleted": True}
-                elif status not in ("200", None):
-                    skipped[f"status {status}"] += 1
+                if not url.lower().startswith(("http://", "https://")):
+                    notes["skipped, because they are no web pages"] += 1
+                elif not status.startswith("2"):
+                    yield update
+                elif record.rec_type == "revisit" and digest in originals:
+                    yield update | {"Text": text_at(*originals[digest])}
                 elif record.rec_type == "revisit":
-                    if digest in originals:
-                        yield update | {"Text": text_at(*originals[digest])}
-                    else:
-                        skipped["revisit without its original"] += 1
-                elif status is None or not is_text(record):
-                    skipped["not readable as text"] += 1
-                elif header("WARC-Truncated"):
-                    skipped["truncated"] += 1
+                    notes["without a text, because the original of the revisit is missing"] += 1
+                    yield update
+                elif not header_of_body(record, "Content-Type").startswith(("text/", "application/xhtml")):
+                    notes["skipped, because they are no text"] += 1
+                elif problem := obstacle(record, status):
+                    notes[f"without a text, because of {problem}"] += 1
+                    yield update
                 else:
                     yield update | {"Text": text_of(record)}
                     if digest:
@@ -80,11 +90,11 @@ def updates(paths: list[str], skipped: Counter[str]) -> Iterator[dict[str, objec
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    skipped: Counter[str] = Counter()
-    for update in updates(sys.argv[1:], skipped):
+    notes: Counter[str] = Counter()
+    for update in updates(sys.argv[1:], notes):
         print(json.dumps(update))
-    for reason, count in skipped.items():
-        print(f"skipped {count}: {reason}", file=sys.stderr)
+    for note, count in notes.items():
+        print(f"{count} records {note}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::json::keys::{FieldSource, Key, Target};
 use super::json::time::{BadPubDate, TimeUnit, TimeZone, Times};
@@ -18,7 +20,7 @@ const MAX_WARNINGS: usize = 1000;
 /// What becomes of a record with no Text, or a null one, that is not a deletion.
 ///
 /// In protobuf an empty Text is a missing one, unless the producer declares the field `optional`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum MissingText {
     /// `keep`: it is a [sighting](crate::Document::sighting), so the page keeps its text.
@@ -45,8 +47,18 @@ impl FromStr for MissingText {
     }
 }
 
+/// The fetch time of records that have none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum MissingFetchTime {
+    /// When the record is read, or on Kafka when it was sent. It is in the decoder's unit, or else in seconds.
+    Now,
+    /// This time.
+    At(u64),
+}
+
 /// What becomes of an incoming FirstFetchTime.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum FirstFetchTime {
     /// It is ignored, as a fold requires.
@@ -67,17 +79,24 @@ pub enum FirstFetchTime {
 /// assert_eq!(document.fetch_time(), 7);
 /// # Ok::<(), docfold::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Decoder {
     pub(crate) format: Format,
     pub(crate) limits: Limits,
-    pub(super) times: Times,
+    pub(crate) times: Times,
     pub(crate) first_fetch_time: FirstFetchTime,
     ignores_extended_fields: bool,
     pub(crate) kept_fields: Vec<KeptField>,
     pub(crate) sources: Vec<FieldSource>,
     pub(crate) missing_text: Option<MissingText>,
+    pub(crate) missing_fetch_time: Option<MissingFetchTime>,
+    pub(super) min_text: usize,
+    /// `None` stands for the usual ones.
+    gone_statuses: Option<Vec<u16>>,
+    /// The dotted path of the array that holds the records.
+    pub(crate) records: Option<String>,
     /// Shared by clones, so that each warning is given once.
+    #[serde(skip)]
     warned: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -138,6 +157,32 @@ impl Decoder {
         Self { missing_text: Some(missing_text), ..self }
     }
 
+    /// Takes a text that has fewer than this many characters, other than white space, for a missing one.
+    #[must_use]
+    pub fn min_text(self, min_text: usize) -> Self {
+        Self { min_text, ..self }
+    }
+
+    /// Gives records that have no FetchTime this one. Without it they are rejected.
+    #[must_use]
+    pub fn fetch_time(self, fetch_time: MissingFetchTime) -> Self {
+        Self { missing_fetch_time: Some(fetch_time), ..self }
+    }
+
+    /// The HTTP statuses that make a record a deletion. The default is 404 and 410. Any other status outside
+    /// 2xx makes it a [sighting](crate::Document::sighting).
+    #[must_use]
+    pub fn gone_statuses(self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        Self { gone_statuses: Some(statuses.into_iter().collect()), ..self }
+    }
+
+    /// Takes the records from the JSON array at this dotted path, such as `hits.hits`, in a file, a batch or a
+    /// Kafka message. [`decode`](Self::decode) always takes one record.
+    #[must_use]
+    pub fn records(self, path: impl Into<String>) -> Self {
+        Self { records: Some(path.into()), ..self }
+    }
+
     /// Whether to read an update's `Meta` and `Deleted`. They are read by default. Turn that off for input whose
     /// own keys have those names.
     #[must_use]
@@ -165,6 +210,37 @@ impl Decoder {
         decoder.first_fetch_time(FirstFetchTime::Exact)
     }
 
+    /// Reads documents that another decoder has read, and docfold has written again. Only the checks are left.
+    #[cfg(any(feature = "http", feature = "kafka"))]
+    pub(crate) fn of_decoded(&self, format: Format) -> Self {
+        let Self { limits, times, first_fetch_time, warned, .. } = self.clone();
+        let checking = Self { format, limits, times, first_fetch_time, warned, ..Self::default() };
+        checking.missing_text(MissingText::Empty).gone_statuses([])
+    }
+
+    /// Reads a time as a user types it. Messages call it `name`.
+    #[cfg(any(feature = "http", feature = "cli-fold"))]
+    pub(crate) fn typed_time(&self, name: &str, text: &str) -> Result<u64> {
+        let time = self.times.read(name, name, &serde_json::Value::from(text.trim()).to_string());
+        time.map(Option::unwrap_or_default).map_err(Error::Invalid)
+    }
+
+    /// The fetch time of a record that has none, and has arrived at `now`.
+    pub(super) fn fetch_time_at(&self, now: impl FnOnce() -> SystemTime) -> Option<u64> {
+        match self.missing_fetch_time? {
+            MissingFetchTime::At(time) => Some(time),
+            MissingFetchTime::Now => {
+                let unit = self.times.unit.unwrap_or(TimeUnit::Seconds).scale().nanoseconds();
+                let elapsed = now().duration_since(SystemTime::UNIX_EPOCH).ok()?;
+                u64::try_from(elapsed.as_nanos() / u128::from(unit)).ok()
+            }
+        }
+    }
+
+    pub(super) fn is_gone(&self, status: u16) -> bool {
+        self.gone_statuses.as_deref().unwrap_or(&[404, 410]).contains(&status)
+    }
+
     /// What the fold is to do with the documents that this decodes.
     pub(crate) fn command(&self) -> Command {
         let action = if self.reads_states() { Action::Import } else { Action::Update };
@@ -173,6 +249,11 @@ impl Decoder {
 
     pub(crate) fn reads_extended_fields(&self) -> bool {
         !self.ignores_extended_fields
+    }
+
+    /// Whether JSON input has a shape of its own. A status's protobuf field, or none, gives it no such shape.
+    pub(crate) fn reads_other_keys(&self) -> bool {
+        self.sources.iter().any(FieldSource::names_a_key)
     }
 
     pub(super) fn has_source(&self, key: Key) -> bool {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::support::error::{Error, Result};
 
 /// How documents are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Format {
     /// Out, one object a line. In, also an array or pretty-printed objects.

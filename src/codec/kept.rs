@@ -3,15 +3,13 @@
 use std::str::FromStr;
 
 use super::json::keys::Key;
+use super::protobuf::USER_NUMBERS;
 use crate::support::error::{Error, Result, excerpt};
-
-/// The protobuf field numbers that are left to users.
-const USER_NUMBERS: std::ops::RangeInclusive<u32> = 6..=99;
 
 /// A field of the input to keep in a document's metadata.
 ///
 /// `title` is that JSON key, in any letter case. `title=6` is string field 6 of a protobuf message too.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct KeptField {
     pub(super) name: String,
     pub(crate) number: Option<u32>,

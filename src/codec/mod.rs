@@ -19,7 +19,7 @@ mod raw;
 mod reject;
 pub(crate) mod stream;
 
-pub use decoder::{Decoder, FirstFetchTime, MissingText};
+pub use decoder::{Decoder, FirstFetchTime, MissingFetchTime, MissingText};
 #[cfg(feature = "kafka")]
 pub(crate) use decoding::LONGEST_FOUND_URL;
 pub use format::Format;
@@ -27,7 +27,7 @@ use format::largest_encoding;
 #[cfg(feature = "http")]
 pub(crate) use job::{ExportedJob, decode_job};
 pub use kept::KeptField;
-use raw::{Fields, KEPT_OF_FLAWED, MAX_NESTING};
+use raw::{Fields, KEPT_OF_FLAWED, MAX_NESTING, http_status};
 pub(crate) use raw::{Flaw, Frame};
 pub use reject::Reject;
 

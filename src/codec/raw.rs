@@ -42,6 +42,21 @@ pub(crate) struct Fields {
     pub generation: u64,
     pub blocked: bool,
     pub last_seen: u64,
+    pub status: Option<u16>,
+    /// Whether it is no record, but the line that starts a file of Browsertrix.
+    pub is_header: bool,
     /// Only JSON sets this.
     pub has_unknown_keys: bool,
+}
+
+impl Fields {
+    /// Whether it has an HTTP status outside 2xx, so that any text is not the page's.
+    pub fn has_failed(&self) -> bool {
+        self.status.is_some_and(|status| status / 100 != 2)
+    }
+}
+
+/// `number`, if it is an HTTP status.
+pub(super) fn http_status(number: u64) -> Option<u16> {
+    u16::try_from(number).ok().filter(|status| (100..=599).contains(status))
 }

@@ -27,28 +27,45 @@ pub(crate) struct Instruments {
     /// Over all shards.
     pub live_actors: Arc<AtomicUsize>,
     pub watchdog: Watchdog,
-    pub erasure_log: Arc<LogSampler>,
-    pub has_warned_of_sightings: Arc<AtomicBool>,
+    pub warnings: Arc<Warnings>,
 }
 
 impl Instruments {
     /// Counts the outcomes of a batch that has been committed.
-    pub fn record(&self, outcomes: &[Outcome]) {
-        let summary = Summary::of(outcomes);
+    pub fn record(&self, summary: Summary, outcomes: &[Outcome]) {
         self.activity.lock().summary += summary;
-        if summary.unmatched > 0 && !self.has_warned_of_sightings.swap(true, Relaxed) {
+        if summary.unmatched > 0 {
+            self.warnings.unmatched_sighting();
+        }
+        for output in outcomes.iter().filter_map(Outcome::output).filter(|output| output.erases_text) {
+            self.warnings.erased_text(output.document.url());
+        }
+    }
+}
+
+/// Warns of updates that are valid, and seldom meant.
+#[derive(Default)]
+pub(crate) struct Warnings {
+    erasure_log: LogSampler,
+    has_warned_of_sightings: AtomicBool,
+}
+
+impl Warnings {
+    pub fn unmatched_sighting(&self) {
+        if !self.has_warned_of_sightings.swap(true, Relaxed) {
             tracing::warn!(
-                "a record with no Text names a Url that has no live page; only a full fetch can bring its text, and \
-         further such records are only counted"
+                "a record that brings no text names a Url that has no live page; only a full fetch can bring its \
+                 text, and further such records are only counted"
             );
         }
-        for output in outcomes.iter().filter_map(Outcome::output) {
-            if output.erases_text && self.erasure_log.admits("erased texts") {
-                tracing::warn!(
-                    url = %excerpt(output.document.url()),
-                    "a blank text has erased a page's text; a record with no Text keeps it, under --missing-text keep"
-                );
-            }
+    }
+
+    pub fn erased_text(&self, url: &str) {
+        if self.erasure_log.admits("erased texts") {
+            tracing::warn!(
+                url = %excerpt(url),
+                "a blank text has erased a page's text; with --min-text 1 and --missing-text keep, the page keeps it"
+            );
         }
     }
 }

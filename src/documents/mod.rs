@@ -37,5 +37,6 @@ pub(crate) use self::fold::staging::{STAGED_BYTES, Stager};
 pub use self::fold::summary::Summary;
 pub use self::pages::selection::{Matched, Selection};
 pub(crate) use self::pages::selection::{Operation, Walk};
+pub use self::pages::sweep::{PageSweep, SweptPages};
 pub use self::sink::Sink;
 pub use crate::model::{Change, Document, ImportOptions, Limits, Listing, Outcome, Output, UrlRange};

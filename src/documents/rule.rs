@@ -8,8 +8,8 @@ pub(crate) enum Merge {
     Unchanged,
     Conflict,
     Blocked,
-    /// A sighting has found no live page.
-    Unmatched,
+    /// A sighting has found no live page. It may have changed what a deleted page keeps and does not show.
+    Unmatched(Option<Head>),
     /// The two fetch times are dates on different scales, so their order as numbers means nothing.
     MixedUnits {
         page: TimeScale,
@@ -49,6 +49,20 @@ pub(crate) fn apply(known: Option<&Head>, incoming: &Head, circumstances: Circum
             Merge::Changed(Head { blocked: false, ..purged(fetch_time, next_generation) }, Change::Unblocked)
         }
     }
+}
+
+/// Whether a page that was `known` has lost its text, by an update that `is_blank` and has left it as `head`.
+pub(crate) fn erases_text(known: Option<&Head>, head: &Head, is_blank: bool) -> bool {
+    let had_other_text = |known: &Head| known.digest != head.digest && known.digest != Digest::of("");
+    is_blank && !head.deleted && known.is_some_and(had_other_text)
+}
+
+/// The reason for `Merge::MixedUnits`, for a person to read.
+pub(crate) fn mixed_units(fetch_time: u64, page: TimeScale, update: TimeScale) -> String {
+    format!(
+        "FetchTime {fetch_time} is a date in {update}, and the page's own is in {page}; name the right unit with \
+         --time-unit"
+    )
 }
 
 /// The one state that two outputs of a Url stand for, whichever of them was written first.
@@ -94,7 +108,7 @@ fn merge(known: Option<&Head>, incoming: &Head, circumstances: Circumstances) ->
         return Merge::Changed(purged(fetch_time, current.saturating_add(1)), Change::Deleted);
     }
     match known {
-        None if circumstances.is_sighting => Merge::Unmatched,
+        None if circumstances.is_sighting => Merge::Unmatched(None),
         None => whole(Change::New),
         Some(_) if incoming.generation > current && !circumstances.is_sighting => whole(Change::Replaced),
         Some(known) => match on_one_scale(known, incoming, circumstances) {
@@ -146,12 +160,11 @@ fn merge_sighting(known: &Head, sighting: &Head) -> Merge {
 }
 
 fn see(known: &Head, time: u64) -> Merge {
-    if known.deleted {
-        Merge::Unmatched
-    } else if time > known.fetch_time.max(known.last_seen) {
-        Merge::Changed(Head { last_seen: time, ..*known }, Change::Seen)
-    } else {
-        Merge::Unchanged
+    let seen = (time > known.fetch_time.max(known.last_seen)).then_some(Head { last_seen: time, ..*known });
+    match seen {
+        _ if known.deleted => Merge::Unmatched(seen),
+        Some(seen) => Merge::Changed(seen, Change::Seen),
+        None => Merge::Unchanged,
     }
 }
 
@@ -179,7 +192,7 @@ fn merge_in_generation(known: &Head, incoming: &Head) -> Merge {
     };
     let last_seen = known.last_seen.max(incoming.last_seen);
     let merged = Head {
-        last_seen: if latest.deleted || last_seen <= latest.fetch_time { 0 } else { last_seen },
+        last_seen: if last_seen <= latest.fetch_time { 0 } else { last_seen },
         first_fetch_time: first.first_fetch_time,
         pub_date: first.pub_date,
         first_text: first.first_text,

@@ -1,6 +1,7 @@
 //! Files and pipes as a source of updates and a sink of outputs.
 
 mod append;
+pub(crate) mod inputs;
 mod sink;
 mod source;
 

@@ -1,6 +1,5 @@
 //! Reads inputs on a thread of its own, and hands over whatever is ready.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,9 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use futures::executor::block_on;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 
+use super::inputs::{Input, Opened};
 use crate::codec::{Decoder, Format, Reader, Reject};
 use crate::documents::{Delivery, Source, weight};
 use crate::model::{Command, Document};
@@ -22,31 +23,36 @@ use crate::support::runtime::spawn_thread;
 /// The bound on documents that are read and not yet received, and so on one delivery.
 const READ_AHEAD: usize = 4 << 20;
 
-type Open = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
 type OnReject = Box<dyn FnMut(Reject) -> Result<()> + Send>;
 
 /// The inputs of a [`FileSource`], which it reads in the order they are added.
 #[must_use]
 pub struct FileSourceBuilder {
     decoder: Decoder,
-    inputs: Vec<(String, Open)>,
+    inputs: Vec<Input>,
     on_reject: OnReject,
 }
 
 /// Where a record was read: the index of its input, and its position there.
 type Origin = (usize, u64);
 
+/// Documents that were read together, and the room that they take until they are received.
+struct Parcel {
+    documents: Vec<(Document, Origin)>,
+    room: usize,
+}
+
 impl FileSourceBuilder {
-    /// Adds a file. It is opened when its turn comes.
+    /// Adds a file, which is opened when its turn comes. A directory stands for its files at any depth, in the
+    /// order of their names, without those whose names start with `.` or `_`.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
-        let path = path.into();
-        self.inputs.push((path.display().to_string(), Box::new(|| Ok(Box::new(File::open(path)?)))));
+        self.inputs.push(Input::Path(path.into()));
         self
     }
 
     /// Adds a stream, with the name that messages give it.
     pub fn reader(mut self, name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
-        self.inputs.push((name.into(), Box::new(|| Ok(Box::new(reader)))));
+        self.inputs.push(Input::Stream(name.into(), Box::new(reader)));
         self
     }
 
@@ -59,9 +65,10 @@ impl FileSourceBuilder {
     pub fn start(self) -> Result<FileSource> {
         let (sender, queue) = mpsc::unbounded_channel();
         let Self { decoder, inputs, on_reject } = self;
-        let (names, inputs): (Vec<String>, Vec<Open>) = inputs.into_iter().unzip();
+        let inputs: Vec<Input> =
+            inputs.into_iter().map(|input| input.expand(&decoder)).flatten_ok().try_collect()?;
         let shared = Arc::new(ReadingState {
-            names,
+            names: inputs.iter().map(Input::name).collect(),
             format: decoder.format,
             on_reject: Mutex::new(on_reject),
             room: Semaphore::new(READ_AHEAD),
@@ -81,31 +88,40 @@ impl FileSourceBuilder {
 }
 
 fn read_all(
-    inputs: Vec<Open>,
+    inputs: Vec<Input>,
     decoder: &Decoder,
     shared: &Arc<ReadingState>,
-    queue: &mpsc::UnboundedSender<Result<(Document, Origin)>>,
+    queue: &mpsc::UnboundedSender<Result<Parcel>>,
 ) -> Result<()> {
-    for (index, (name, open)) in shared.names.iter().zip(inputs).enumerate() {
-        let input = open().map_err(|error| Error::Adapter(format!("cannot read {name}: {error}")))?;
-        let mut reader = Reader::new(name.clone(), Counted(input, shared.clone()), decoder.clone())?;
-        while let Some(record) = reader.next()? {
-            match record {
-                Ok(document) => {
-                    block_on(shared.room.acquire_many(room(&document)))
-                        .map_err(|_| Error::Stopping)?
-                        .forget();
-                    queue.send(Ok((document, (index, reader.position())))).map_err(|_| Error::Stopping)?;
+    for (index, input) in inputs.into_iter().enumerate() {
+        let is_member = matches!(input, Input::Member(_));
+        let Opened { bytes, may_pause } = input.open()?;
+        let mut reader =
+            Reader::new(shared.names[index].clone(), Counted(bytes, shared.clone()), decoder.clone())?;
+        if is_member {
+            reader = reader.trusting_its_keys();
+        }
+        loop {
+            let records = if may_pause { reader.next_alone()? } else { reader.next_batch()? };
+            if records.is_empty() {
+                break;
+            }
+            let mut documents = Vec::with_capacity(records.len());
+            for (position, record) in records {
+                match record {
+                    Ok(document) => documents.push((document, (index, position))),
+                    Err(reject) => shared.set_aside(reject)?,
                 }
-                Err(reject) => shared.set_aside(reject)?,
+            }
+            if !documents.is_empty() {
+                let room =
+                    documents.iter().map(|(document, _)| weight(document)).sum::<usize>().min(READ_AHEAD);
+                block_on(shared.room.acquire_many(room as u32)).map_err(|_| Error::Stopping)?.forget();
+                queue.send(Ok(Parcel { documents, room })).map_err(|_| Error::Stopping)?;
             }
         }
     }
     Ok(())
-}
-
-fn room(document: &Document) -> u32 {
-    weight(document).min(READ_AHEAD) as u32
 }
 
 struct ReadingState {
@@ -141,7 +157,7 @@ impl Read for Counted {
 /// A delivery holds whatever has been read so far, so a pause in the input delays nothing. With a
 /// decoder that reads FirstFetchTime, deliveries are imports.
 pub struct FileSource {
-    queue: mpsc::UnboundedReceiver<Result<(Document, Origin)>>,
+    queue: mpsc::UnboundedReceiver<Result<Parcel>>,
     shared: Arc<ReadingState>,
     command: Command,
     /// Reported once the documents before it have been delivered.
@@ -189,11 +205,13 @@ impl Source for FileSource {
         let mut ready = Vec::new();
         self.queue.recv_many(&mut ready, usize::MAX).await;
         let keep = |item: Result<_>| item.map_err(|error| self.failure = Some(error)).ok();
-        let (documents, origins): (Vec<Document>, Vec<Origin>) = ready.into_iter().filter_map(keep).unzip();
-        if documents.is_empty() {
+        let parcels: Vec<Parcel> = ready.into_iter().filter_map(keep).collect();
+        if parcels.is_empty() {
             return self.failure.take().map_or(Ok(None), Err);
         }
-        self.shared.room.add_permits(documents.iter().map(|document| room(document) as usize).sum());
+        self.shared.room.add_permits(parcels.iter().map(|parcel| parcel.room).sum());
+        let (documents, origins): (Vec<Document>, Vec<Origin>) =
+            parcels.into_iter().flat_map(|parcel| parcel.documents).unzip();
         let delivery = Delivery::of(documents, self.command);
         let shared = self.shared.clone();
         Ok(Some(delivery.on_reject(move |index, update, reason| {

@@ -28,6 +28,8 @@ pub(crate) use self::documents::in_step::{ProgressView, StandingView};
 #[cfg(feature = "cli")]
 pub(crate) use self::documents::pages::{PagesAnswer, PagesRequest, PrefixList};
 #[cfg(feature = "cli")]
+pub(crate) use self::documents::sweep::{PageSweepAnswer, PageSweepRequest, Time};
+#[cfg(feature = "cli")]
 pub(crate) use self::jobs::events::EventList;
 #[cfg(feature = "cli")]
 pub(crate) use self::jobs::many::{MAX_BATCH_JOBS, SweepAnswer};

@@ -13,7 +13,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 
 use super::api::Api;
 use super::dashboard;
-use super::documents::{batch, in_step, pages, single};
+use super::documents::{batch, in_step, pages, single, sweep};
 use super::jobs::{self, events, many};
 use super::middleware::guard;
 use super::middleware::problem::{Answer, PROBLEM_JSON, Problem};
@@ -24,7 +24,7 @@ use super::operations::{backup, metrics, stats};
 #[openapi(
     paths(
         single::put, single::get, single::job, batch::updates, batch::import_documents,
-        pages::list, pages::blocked_prefixes, pages::export, pages::purge, pages::unblock, pages::reprocess,
+        pages::list, pages::blocked_prefixes, pages::export, pages::purge, pages::unblock, pages::reprocess, sweep::sweep,
         in_step::explain, in_step::progress, in_step::verify, backup::backup, backup::restore,
         jobs::single::submit, jobs::single::list, jobs::single::get, jobs::single::result, jobs::single::payload, jobs::single::cancel, jobs::single::retry, jobs::single::export,
         events::list, batch::import_jobs, jobs::single::pause, jobs::single::resume, events::forget_results, many::submit, many::retry, many::cancel, many::delete,
@@ -120,6 +120,8 @@ impl Api {
             post("/v1/documents/purge", web::to(pages::purge)),
             post("/v1/documents/unblock", web::to(pages::unblock)),
             post("/v1/documents/reprocess", web::to(pages::reprocess)),
+            post("/v1/documents/sweep", web::to(sweep::sweep)),
+            get("/v1/documents/decoder", web::to(batch::decoder)),
             get("/v1/documents/explain", web::to(in_step::explain)),
             get("/v1/documents/progress", web::to(in_step::progress)),
             post("/v1/documents/verify", web::to(in_step::verify)),

@@ -7,7 +7,7 @@ use futures::future::{Either, OptionFuture, TryFutureExt, join_all};
 
 use super::handle::Kafka;
 use super::peers::question;
-use crate::documents::{Document, Documents, Matched, Operation, Selection};
+use crate::documents::{Document, Documents, Matched, Operation, PageSweep, Selection, SweptPages};
 use crate::model::{Action, Arrival, Command, Found};
 use crate::service::deployment::{Deployment, Taken};
 use crate::service::in_step::Deliveries;
@@ -28,7 +28,7 @@ impl Deployment for Kafka {
         }
         let send = |document: Document| {
             // The record is queued by this call, so that records keep their order.
-            let sending = (!self.skips(&document)).then(|| match command.action {
+            let sending = self.screen(document).map(|document| match command.action {
                 Action::Update => {
                     Either::Left(self.sender.update(document, command.trace).map_ok(|place| vec![place]))
                 }
@@ -48,6 +48,10 @@ impl Deployment for Kafka {
 
     async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched> {
         Self::overrule(self, operation, selection).await
+    }
+
+    async fn sweep(&self, sweep: PageSweep) -> Result<SweptPages> {
+        Self::sweep(self, sweep).await
     }
 
     fn deliveries(&self) -> Option<&Deliveries> {

@@ -22,7 +22,7 @@ use super::status::Survey;
 use super::topics::{Sender, Topics, check};
 use super::{Halt, KafkaOptions};
 use crate::documents::{Document, Documents, DocumentsBuilder, Summary};
-use crate::model::Found;
+use crate::model::{Fetch, Found};
 use crate::service::delivery::courier::Courier;
 use crate::service::in_step::Deliveries;
 use crate::service::report::PipelineReport;
@@ -81,9 +81,7 @@ impl Kafka {
     pub async fn send(&self, update: Document) -> Result<()> {
         let update = update.into_update();
         self.documents().limits().check(&update)?;
-        if self.skips(&update) {
-            return Ok(());
-        }
+        let Some(update) = self.screen(update) else { return Ok(()) };
         self.sender.update(update, None).await.map(drop)
     }
 
@@ -118,12 +116,19 @@ impl Kafka {
         &self.shared.documents
     }
 
-    /// Whether a fold would skip `document`. It is then counted here, and is not to be sent.
-    pub(crate) fn skips(&self, document: &Document) -> bool {
-        if document.is_skipped() {
-            self.documents().activity().summary.skipped += 1;
+    /// What to send for `document`, unless a fold would skip it. What the topic does not carry is counted here.
+    pub(crate) fn screen(&self, document: Document) -> Option<Document> {
+        match document.fetch {
+            Fetch::Version | Fetch::Sighting => Some(document),
+            Fetch::Status(_) => {
+                self.documents().activity().summary.count_status(&document);
+                Some(Document { fetch: Fetch::Sighting, ..document })
+            }
+            Fetch::Nothing => {
+                self.documents().activity().summary.skipped += 1;
+                None
+            }
         }
-        document.is_skipped()
     }
 
     pub(crate) fn report(&self) -> PipelineReport {

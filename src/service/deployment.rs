@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::in_step::Deliveries;
 use super::in_step::instances::Instances;
 use super::report::PipelineReport;
-use crate::documents::{Document, Documents, Matched, Operation, Selection};
+use crate::documents::{Document, Documents, Matched, Operation, PageSweep, Selection, SweptPages};
 use crate::model::{Command, Found};
 use crate::support::error::{Error, Result};
 
@@ -34,6 +34,9 @@ pub(crate) trait Deployment: Send + Sync {
 
     /// Purges or unblocks.
     async fn overrule(&self, operation: Operation, selection: Selection) -> Result<Matched>;
+
+    /// It first waits for the input that has been accepted so far.
+    async fn sweep(&self, sweep: PageSweep) -> Result<SweptPages>;
 
     fn instances(&self) -> Arc<dyn Instances>;
 

@@ -9,8 +9,10 @@ use super::deployment::{Deployment, Taken};
 use super::in_step::Deliveries;
 use super::in_step::instances::{Alone, Instances};
 use super::purge::{self, Store};
+use super::sweep;
 use crate::documents::{
-    Delivery, Document, Documents, Effect, Matched, Operation, Output, Publish, Selection,
+    Delivery, Document, Documents, Effect, Matched, Operation, Output, PageSweep, Publish, Selection,
+    SweptPages,
 };
 use crate::model::Command;
 use crate::support::error::{Error, Result};
@@ -69,6 +71,12 @@ impl Deployment for Embedded {
             deliveries.courier.await_followers(|follower| follower == PURGES).await?;
         }
         Ok(matched)
+    }
+
+    async fn sweep(&self, sweep: PageSweep) -> Result<SweptPages> {
+        self.await_registration().await?;
+        let documents = &self.documents;
+        sweep::run(documents, documents.limits(), &mut Store(documents, &mut Unpublished), &sweep).await
     }
 
     fn instances(&self) -> Arc<dyn Instances> {

@@ -18,3 +18,4 @@ pub(crate) mod in_step;
 pub(crate) mod purge;
 #[cfg(any(feature = "http", feature = "kafka"))]
 pub(crate) mod report;
+pub(crate) mod sweep;

@@ -5,11 +5,11 @@ use crate::documents::{Delivery, Documents, Limits, Matched, Operation, Publish,
 use crate::model::{Action, Command, Document};
 use crate::support::error::Result;
 
-/// Whatever folds the commands of a purge.
+/// Whatever folds the commands of a purge or a sweep.
 #[async_trait::async_trait]
 pub(crate) trait Owners: Send {
-    /// Returns once the owner of each of `urls` has committed `action`.
-    async fn carry_out(&mut self, action: Action, urls: Vec<String>) -> Result<()>;
+    /// Returns once the owner of each of `pages` has committed `command`.
+    async fn carry_out(&mut self, command: Command, pages: Vec<Document>) -> Result<()>;
 }
 
 /// Purges or unblocks the pages of `selection`, a bounded number at a time.
@@ -23,7 +23,8 @@ pub(crate) async fn run(
     let action = if operation == Operation::Purge { Action::Purge } else { Action::Unblock };
     let mut walk = Walk::new(catalogue, operation, selection, limits).await?;
     while let Some(urls) = walk.next().await? {
-        owners.carry_out(action, urls).await.map_err(|error| walk.cut_off(error))?;
+        let pages = urls.into_iter().map(|url| Document::deletion(url, 0)).collect();
+        owners.carry_out(Command::new(action), pages).await.map_err(|error| walk.cut_off(error))?;
     }
     Ok(walk.finish())
 }
@@ -33,9 +34,8 @@ pub(super) struct Store<'a, S: ?Sized>(pub &'a Documents, pub &'a mut S);
 
 #[async_trait::async_trait]
 impl<S: Publish + ?Sized> Owners for Store<'_, S> {
-    async fn carry_out(&mut self, action: Action, urls: Vec<String>) -> Result<()> {
-        let pages = urls.into_iter().map(|url| Document::deletion(url, 0)).collect();
-        self.0.fold_into(Delivery::of(pages, Command::new(action)), self.1).await.map(drop)
+    async fn carry_out(&mut self, command: Command, pages: Vec<Document>) -> Result<()> {
+        self.0.fold_into(Delivery::of(pages, command), self.1).await.map(drop)
     }
 }
 

@@ -1,6 +1,7 @@
 """Checks each recipe of docs/recipes.md. A recipe is the `sh` block under a heading. run.sh starts this."""
 
 import gzip
+import io
 import json
 import re
 import shutil
@@ -9,6 +10,9 @@ import tempfile
 import unittest
 from datetime import UTC, datetime
 from pathlib import Path
+
+import brotlicffi
+from warcio import StatusAndHeaders, WARCWriter
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/recipes/fixtures"
@@ -49,6 +53,12 @@ TUESDAY = ms("2024-03-05 11:00")
 TABLE = {
     "tides": page('High tide is at 12:40,\nsays the "office".', TUESDAY, MONDAY, MARCH_1, Meta={"title": "Tides"}),
     "ferry": page("The ferry café is open.", MONDAY),
+}
+
+
+CRAWL = {
+    "tides": page("# Tides\n\nHigh tide is at noon.", MONDAY, Meta={"title": "Tides"}),
+    "market": page("", MONDAY, Deleted=True),
 }
 
 
@@ -117,6 +127,50 @@ class Recipes(unittest.TestCase):
 
     def test_warc__a_revisit_without_its_original_blanks_nothing(self):
         self.assertEqual(self.fold_crawls("wednesday"), {"pier": None})
+
+    def test_warc__brotli_resources_and_conversions_are_read_and_errors_are_sightings(self):
+        self.shell("mkdir crawl")
+        with open(self.directory / "crawl/a.warc.gz", "wb") as file:
+            writer = WARCWriter(file)
+
+            def write(url, kind, body, day, status=None, **headers):
+                http = status and StatusAndHeaders(status, [("Content-Type", "text/html"), *headers.items()], "HTTP/1.1")
+                record = writer.create_warc_record(
+                    url,
+                    kind,
+                    io.BytesIO(body),
+                    len(body),
+                    warc_content_type="" if status else "text/plain",
+                    warc_headers_dict={"WARC-Date": f"2024-03-0{day}T11:00:00Z"},
+                    http_headers=http,
+                )
+                writer.write_record(record)
+
+            packed = brotlicffi.compress(b"packed")
+            write("https://example.com/a", "response", packed, 4, "200 OK", **{"Content-Encoding": "br"})
+            write("https://example.com/a", "response", b"Back soon.", 5, "503 Busy")
+            write("https://example.com/b", "resource", b"saved", 4)
+            write("https://example.com/c", "conversion", b"extracted", 4)
+            write("urn:log", "resource", b"the crawler's log", 4)
+        expected = {
+            "a": page("packed", MONDAY, LastSeen=TUESDAY),
+            "b": page("saved", MONDAY),
+            "c": page("extracted", MONDAY),
+        }
+        self.assertEqual(self.fold(), expected)
+        self.assertIn("1 records skipped", self.shell("python3 examples/warc.py crawl/a.warc.gz 2>&1 >/dev/null"))
+
+    def test_firecrawl__every_answer_is_opened_and_errors_are_no_pages(self):
+        self.assertEqual(self.fold(), CRAWL)
+
+    def test_crawl4ai__a_failed_fetch_is_no_page(self):
+        self.assertEqual(self.fold(), CRAWL)
+
+    def test_crawlee__a_dataset_is_read_without_its_metadata(self):
+        self.assertEqual(self.fold(), CRAWL)
+
+    def test_browsertrix__both_files_are_read_without_their_headers(self):
+        self.assertEqual(self.fold(), CRAWL)
 
     def test_csv__quotes_and_line_breaks_survive(self):
         self.assertEqual(self.fold(), TABLE)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the commands of docs/recipes.md on the fixtures, and checks the documents that they write.
+# Runs the commands of docs/recipes.md on the fixtures, and those of docs/crawls.md on a site of its own.
 # Needs jq, and the Python packages in requirements.txt.
 #
 #   run.sh BINARY
@@ -9,4 +9,6 @@ binary=$(realpath -e "${1:?usage: run.sh BINARY}")
 programs=$(mktemp -d)
 trap 'rm -rf "$programs"' EXIT
 ln -s "$binary" "$programs/docfold"
-PATH=$programs:$PATH python3 "$(dirname "$0")/check.py" --verbose
+for checks in check.py two_days.py; do
+    PATH=$programs:$PATH python3 "$(dirname "$0")/$checks" --verbose
+done

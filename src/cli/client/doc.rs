@@ -4,14 +4,14 @@ use clap::{Args, Subcommand};
 use serde_json::Value;
 
 use super::calls::{Client, ClientSettings};
-use super::{in_step, pages};
+use super::{in_step, pages, sweep};
 use crate::cli::Ending;
 use crate::cli::fold::input::InputArgs;
 use crate::cli::settings::RecordSettings;
 use crate::cli::terminal::show;
 use crate::cli::terminal::signals::Signals;
-use crate::codec::Format;
-use crate::documents::Document;
+use crate::codec::{Decoder, Format};
+use crate::documents::{Document, Limits};
 use crate::http::JobView;
 
 /// What every client command takes.
@@ -33,6 +33,7 @@ Examples:
   docfold doc get --job https://example.com/tides
   docfold doc list --prefix https://example.com/
   docfold doc purge --prefix https://example.com/private/
+  docfold doc sweep --prefix https://example.com/ --not-seen-since 1714564800 --dry-run
   docfold doc explain https://example.com/tides
   docfold doc reprocess --out-of-step --wait
   docfold doc verify --fix indexed.jsonl")]
@@ -56,7 +57,7 @@ enum DocCommand {
         #[arg(long, value_name = "NAME", requires = "job")]
         queue: Option<String>,
     },
-    /// Send updates from files or standard input
+    /// Send updates from files or standard input, read with the daemon's settings unless others are given
     Put {
         #[command(flatten)]
         input: InputArgs,
@@ -71,6 +72,8 @@ enum DocCommand {
     Unblock(pages::Pages),
     /// Queue a job for the present state of each live page, and of each deleted one that is named
     Reprocess(pages::Reprocess),
+    /// Delete the live pages that a crawl has not met
+    Sweep(sweep::Sweep),
     /// Say why a page is or is not indexed
     Explain {
         /// Its Url, exactly as it was given
@@ -100,6 +103,7 @@ impl Doc {
             DocCommand::Put { input, records } => return put(&client, &input, &records, json).await,
             DocCommand::List(list) => return list.run(&client, json).await,
             DocCommand::Purge(purge) => return purge.run(&client, json).await,
+            DocCommand::Sweep(sweep) => return sweep.run(&client, json).await,
             DocCommand::Explain { url } => return in_step::explain(&client, &url, json).await,
             DocCommand::Verify(verify) => return verify.run(&client).await,
             DocCommand::Unblock(pages) => return pages.unblock(&client, json).await,
@@ -118,17 +122,28 @@ pub(crate) fn json_lines(documents: &[Document]) -> Vec<u8> {
     body
 }
 
+/// Reads records as the daemon would, unless the command has settings of its own.
+pub(crate) async fn decoder_for(
+    client: &Client,
+    records: &RecordSettings,
+    format: Format,
+) -> anyhow::Result<Decoder> {
+    let own = records.decoder(format)?;
+    let daemons: Decoder = client.json(client.get("/v1/documents/decoder")).await?;
+    let limits = if own.limits == Limits::default() { &daemons.limits } else { &own.limits }.clone();
+    Ok(if records.shape_the_input() { own } else { daemons.format(format) }.limits(limits))
+}
+
 async fn put(
     client: &Client,
     input: &InputArgs,
     records: &RecordSettings,
     json: bool,
 ) -> anyhow::Result<Ending> {
-    let mut input = input.start(records.decoder(input.format)?, Signals::listen()?)?;
+    let mut input = input.start(decoder_for(client, records, input.format).await?, Signals::listen()?)?;
     let (mut sent, mut refused) = (0, 0);
     while let Some(updates) = input.next_to_send().await? {
-        // The updates are decoded already, so any Meta and Deleted that they have are meant.
-        let request = client.post("/v1/documents/batch?extended_fields=true").body(json_lines(&updates));
+        let request = client.post("/v1/documents/batch?decoded=true").body(json_lines(&updates));
         let answers = client.send_patiently(request).await?.text().await?;
         for (update, line) in updates.iter().zip(answers.lines()) {
             let answer: Value = serde_json::from_str(line)?;

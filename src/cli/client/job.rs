@@ -87,7 +87,7 @@ enum JobCommand {
 struct SubmitArgs {
     /// The payload; none or `-` means standard input
     file: Option<PathBuf>,
-    /// Submit a job for each line that is not empty
+    /// Submit a job for each line that is not blank
     #[arg(long, conflicts_with_all = ["wait", "key"])]
     lines: bool,
     /// Wait for the job, and write its result instead of its id

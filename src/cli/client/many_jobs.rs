@@ -1,6 +1,6 @@
 //! `docfold job retry`, `cancel` and `delete` for all the jobs that match, and `docfold job submit --lines`.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use anyhow::Context;
 use clap::Args;
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::calls::Client;
 use crate::cli::settings::MAX_RECORD;
 use crate::cli::terminal::{show, stderr};
+use crate::codec::stream::lines::{Lines, is_blank};
 use crate::http::{MAX_BATCH_JOBS, Submitted, SweepAnswer};
 use crate::jobs::{Id, JobState, payload_too_large};
 
@@ -86,7 +87,7 @@ pub(crate) async fn limit_of(client: &Client, queue: Option<&str>, name: &str) -
     Ok(stats["queues"][queue.unwrap_or("default")][name].as_u64().unwrap_or(MAX_RECORD).min(MAX_RECORD))
 }
 
-/// Submits a job for each line of `input` that is not empty, and prints each one's id.
+/// Submits a job for each line of `input` that is not blank, and prints each one's id.
 ///
 /// `request` makes a request with the jobs' options, for the batch of a given number.
 pub(crate) async fn submit_lines(
@@ -96,12 +97,12 @@ pub(crate) async fn submit_lines(
     request: impl Fn(usize) -> RequestBuilder,
     as_json: bool,
 ) -> anyhow::Result<()> {
-    let longest = limit_of(client, queue, "max_payload_bytes").await?;
+    let longest = limit_of(client, queue, "max_payload_bytes").await? as usize;
     // A batch waits until all of it fits, so it must be well below the backlog's limit.
     let most_jobs = MAX_BATCH_JOBS.min(limit_of(client, queue, "max_queued").await?.div_ceil(4) as usize);
-    let mut lines = Lines { input: BufReader::new(input), line: 0, longest };
+    let mut lines = Lines::new(input, longest);
     for number in 1.. {
-        let Some(batch) = lines.next_batch(most_jobs)? else { break };
+        let Some(batch) = next_batch(&mut lines, most_jobs, longest)? else { break };
         let answers = client.send_patiently(request(number).body(batch)).await?.text().await?;
         let mut printed = String::new();
         for answer in answers.lines() {
@@ -114,34 +115,22 @@ pub(crate) async fn submit_lines(
     Ok(())
 }
 
-struct Lines<R> {
-    input: BufReader<R>,
-    /// How many have been read.
-    line: u64,
-    longest: u64,
-}
-
-impl<R: Read> Lines<R> {
-    /// Up to `most` lines. The same input always gives the same batches, as idempotency keys require.
-    fn next_batch(&mut self, most: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        const LINE_END: u64 = 2;
-        let (mut batch, first) = (Vec::new(), self.line + 1);
-        for _ in 0..most {
-            let start = batch.len();
-            let mut bounded = self.input.by_ref().take(self.longest + LINE_END);
-            if bounded.read_until(b'\n', &mut batch).context("cannot read the payloads")? == 0 {
-                break;
-            }
-            self.line += 1;
-            let line = batch[start..].strip_suffix(b"\n").unwrap_or(&batch[start..]);
-            if line.strip_suffix(b"\r").unwrap_or(line).len() as u64 > self.longest {
-                let reason = payload_too_large(self.longest as usize);
-                anyhow::bail!("line {}: {reason}; nothing from line {first} on was submitted", self.line);
-            }
-            if batch.len() >= BATCH_BYTES {
-                break;
-            }
+/// Up to `most` lines. The same input always gives the same batches, as idempotency keys require.
+fn next_batch(lines: &mut Lines<impl Read>, most: usize, longest: usize) -> anyhow::Result<Option<Vec<u8>>> {
+    let (mut batch, first) = (Vec::new(), lines.number + 1);
+    for _ in 0..most {
+        let Some(line) = lines.next().context("cannot read the payloads")? else { break };
+        if line.len() > longest {
+            let reason = payload_too_large(longest);
+            anyhow::bail!("line {}: {reason}; nothing from line {first} on was submitted", lines.number);
         }
-        Ok((!batch.is_empty()).then_some(batch))
+        if !is_blank(&line) {
+            batch.extend(line);
+        }
+        batch.push(b'\n');
+        if batch.len() >= BATCH_BYTES {
+            break;
+        }
     }
+    Ok((!batch.is_empty()).then_some(batch))
 }

@@ -7,4 +7,6 @@ pub(crate) mod job;
 pub(crate) mod job_events;
 pub(crate) mod many_jobs;
 pub(crate) mod pages;
+mod sweep;
+mod url_list;
 pub(crate) mod wait;

@@ -1,6 +1,9 @@
 //! `docfold doc list`, `purge`, `unblock` and `reprocess`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
+use std::ops::Bound;
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{ArgGroup, Args};
@@ -9,7 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::calls::Client;
-use super::wait;
+use super::{url_list, wait};
 use crate::cli::terminal::signals::Signals;
 use crate::cli::terminal::{show, stderr};
 use crate::cli::{Ending, Usage};
@@ -116,6 +119,9 @@ pub(crate) struct Pages {
     /// Their Urls, exactly as they were given
     #[arg(value_name = "URL", group = "pages")]
     urls: Vec<String>,
+    /// A file with one of their Urls a line; `-` means standard input
+    #[arg(long, value_name = "FILE", group = "pages")]
+    from: Option<PathBuf>,
     /// Every Url that starts with this
     #[arg(long, value_name = "PREFIX", group = "pages")]
     prefix: Option<String>,
@@ -202,7 +208,7 @@ impl Reprocess {
         if request.urls.is_none() && request.prefix.is_none() {
             if !(self.all || self.out_of_step) {
                 return Err(Usage(
-                    "say which pages: give their Urls, --prefix, --all or --out-of-step".into(),
+                    "say which pages: give their Urls, --from, --prefix, --all or --out-of-step".into(),
                 )
                 .into());
             }
@@ -222,12 +228,16 @@ impl Pages {
         carry_out(client, &UNBLOCK, self.request()?, as_json).await
     }
 
-    fn request(&self) -> Result<PagesRequest, Usage> {
+    fn request(&self) -> anyhow::Result<PagesRequest> {
         if self.prefix.as_deref() == Some("") {
-            return Err(Usage("the prefix is empty, and so would match every page".into()));
+            return Err(Usage("the prefix is empty, and so would match every page".into()).into());
         }
+        let urls = match &self.from {
+            Some(file) => Vec::from_iter(url_list::read(file)?),
+            None => self.urls.clone(),
+        };
         Ok(PagesRequest {
-            urls: (!self.urls.is_empty()).then(|| self.urls.clone()),
+            urls: (!urls.is_empty()).then_some(urls),
             prefix: self.prefix.clone(),
             dry_run: self.dry_run,
             limit: Some(MAX_LISTING),
@@ -240,19 +250,33 @@ impl Pages {
 /// How far a command has come. The request's cursor is past all that is done.
 struct Progress {
     request: PagesRequest,
+    /// The Urls that are named, if any are. A request has only those of its step.
+    urls: Option<BTreeSet<String>>,
     matched: u64,
     unknown: u64,
     queued: Option<u64>,
 }
 
 impl Progress {
-    fn new(request: PagesRequest) -> Self {
-        Self { request, matched: 0, unknown: 0, queued: None }
+    fn new(mut request: PagesRequest) -> Self {
+        Self {
+            urls: request.urls.take().map(BTreeSet::from_iter),
+            request,
+            matched: 0,
+            unknown: 0,
+            queued: None,
+        }
     }
 
     async fn run(&mut self, client: &Client, verb: &Verb) -> anyhow::Result<()> {
         let bar = stderr::counter("pages");
         loop {
+            // One Url more than the step takes makes the daemon answer with a cursor.
+            let rest =
+                (self.request.cursor.as_deref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+            let step =
+                |urls: &BTreeSet<String>| urls.range::<str, _>(rest).take(MAX_LISTING + 1).cloned().collect();
+            self.request.urls = self.urls.as_ref().map(step);
             let response = client.send_patiently(client.post(verb.route).json(&self.request)).await?;
             let answer: PagesAnswer = response.json().await.context("the daemon's answer broke off")?;
             self.matched += answer.matched;
@@ -278,7 +302,7 @@ async fn carry_out(
         result = progress.run(client, verb) => Some(result),
         () = signals.wait() => None,
     };
-    let Progress { request, matched, unknown, queued } = progress;
+    let Progress { request, matched, unknown, queued, .. } = progress;
     let cursor = request.cursor.unwrap_or_default();
     let Some(result) = result else {
         stderr::note(cut_off(anyhow::anyhow!("stopped by a signal after {}", pages(matched)), &cursor));

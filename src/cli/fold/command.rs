@@ -49,6 +49,7 @@ impl Fold {
     pub async fn run(self) -> anyhow::Result<Ending> {
         let signals = Signals::listen()?;
         self.input.check(self.output.metadata().as_ref())?;
+        self.input.refuse_inside([self.output.path(), self.storage.data.as_deref()])?;
         let absolute = |path: Option<&Path>| {
             path.and_then(|path| path.canonicalize().or(std::path::absolute(path)).ok())
         };

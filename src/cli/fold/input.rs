@@ -10,6 +10,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use clap::Args;
 use indicatif::ProgressBar;
+use itertools::Itertools;
 
 use crate::cli::terminal::signals::Signals;
 use crate::cli::terminal::stderr;
@@ -19,6 +20,7 @@ use crate::codec::{Decoder, Format, Reject};
 use crate::documents::Document;
 use crate::documents::{Delivery, ImportOptions, Source, Summary};
 use crate::file::FileSource;
+use crate::file::inputs::files_in;
 use crate::support::error::{Error, Result};
 
 /// How many rejects are logged.
@@ -26,7 +28,7 @@ const LOGGED_REJECTS: u64 = 20;
 
 #[derive(Args)]
 pub(crate) struct InputArgs {
-    /// Files to read, plain, gzip or zstd; none or `-` means standard input
+    /// Files or directories to read, plain, gzip or zstd; none or `-` means standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The input's format: jsonl or protobuf
@@ -64,12 +66,38 @@ pub(crate) fn standard(stream: impl AsFd) -> io::Result<File> {
 }
 
 impl InputArgs {
-    pub fn paths(&self) -> Vec<&Path> {
+    fn paths(&self) -> Vec<&Path> {
         if self.files.is_empty() {
             vec![Path::new("-")]
         } else {
             self.files.iter().map(PathBuf::as_path).collect()
         }
+    }
+
+    /// As `paths`, with each directory's files in its place.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        self.paths().into_iter().map(files_in).flatten_ok().collect()
+    }
+
+    /// Fails if the rejects file or one of the `written` would be read as part of an input directory.
+    pub fn refuse_inside<const N: usize>(&self, written: [Option<&Path>; N]) -> Result<(), Usage> {
+        let directories: Vec<PathBuf> = self
+            .files
+            .iter()
+            .filter(|path| path.is_dir())
+            .filter_map(|path| path.canonicalize().ok())
+            .collect();
+        for path in written.into_iter().chain([self.rejects.as_deref()]).flatten() {
+            let parent = std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
+            if parent.is_some_and(|parent| directories.iter().any(|directory| parent.starts_with(directory)))
+            {
+                return Err(Usage(format!(
+                    "{} is inside a directory that is read; write elsewhere",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Checks that every input is there, and that none is the rejects file or `output`.
@@ -78,7 +106,6 @@ impl InputArgs {
         let check = |path: &Path| {
             let metadata = if is_dash(path) { standard(io::stdin())?.metadata() } else { path.metadata() };
             let metadata = metadata.with_context(|| format!("cannot read {}", path.display()))?;
-            anyhow::ensure!(!metadata.is_dir(), "cannot read {}: it is a directory", path.display());
             if output.into_iter().chain(&rejects).any(|written| same_file(written, &metadata)) {
                 let name = name_of(path);
                 return Err(
@@ -87,7 +114,7 @@ impl InputArgs {
             }
             Ok(metadata)
         };
-        self.paths().into_iter().map(check).collect()
+        self.files()?.iter().map(|path| check(path)).collect()
     }
 
     pub fn start(&self, decoder: Decoder, signals: Signals) -> anyhow::Result<Input> {

@@ -11,6 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 use toml::Value;
 
 use crate::cli::Usage;
+use crate::codec::stream::decompress::as_utf8;
 
 /// The id of the hidden argument that carries the Kafka properties of the lower layers.
 pub(super) const INHERITED_PROPERTIES: &str = "inherited_properties";
@@ -128,7 +129,8 @@ fn settings(command: &Command) -> BTreeMap<String, Arg> {
 /// No message quotes the file, which may hold secrets.
 fn read(path: &Path, command: &Command) -> Result<(File, QueueTables), Usage> {
     let fail = |problem: String| Usage(format!("{}: {problem}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|error| fail(error.to_string()))?;
+    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(as_utf8(file)));
+    let text = text.map_err(|error| fail(error.to_string()))?;
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         fail(format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim_end()))

@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::location::{Location, LocationArgs};
 use crate::cli::Ending;
 use crate::cli::client::calls::Client;
-use crate::cli::client::doc::json_lines;
+use crate::cli::client::doc::{decoder_for, json_lines};
 use crate::cli::fold::command::Discard;
 use crate::cli::fold::input::{Input, InputArgs, name_of, open};
 use crate::cli::settings::RecordSettings;
 use crate::cli::terminal::signals::Signals;
 use crate::cli::terminal::stderr;
-use crate::codec::{self, ExportedJob, FirstFetchTime, Flaw, Format, JsonFrames, Reject};
+use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Flaw, Format, JsonFrames, Reject};
 use crate::documents::{Document, ImportOptions};
 use crate::jobs::JobRecord;
 use crate::kafka;
@@ -67,13 +67,14 @@ struct ImportSettings {
 impl Import {
     pub async fn run(self) -> anyhow::Result<Ending> {
         self.input.check(None)?;
+        self.input.refuse_inside([self.location.storage.data.as_deref()])?;
         let first =
             if self.keep_zero_first_fetch_time { FirstFetchTime::Exact } else { FirstFetchTime::UnlessZero };
         let decoder = self.records.decoder(self.input.format)?;
-        let start = || {
+        let start = |decoder: Decoder| {
             anyhow::Ok(
                 self.input
-                    .start(decoder.clone().first_fetch_time(first), Signals::listen()?)?
+                    .start(decoder.first_fetch_time(first), Signals::listen()?)?
                     .needed_whole(true)
                     .imported_with(self.options()),
             )
@@ -82,7 +83,7 @@ impl Import {
             Location::Documents(data) => {
                 let documents = self.location.storage.documents(self.records.limits()?).open(data).await?;
                 StoreLog::of(&documents).keep_for_new_queues().await?;
-                let mut input = start()?;
+                let mut input = start(decoder)?;
                 let summary = documents.pump(&mut input, &mut Discard).await?;
                 documents.close().await?;
                 Ok(input.finish(summary))
@@ -94,11 +95,12 @@ impl Import {
                     let route = |document: &Document| sender.route(Arrival::new(document.clone(), command));
                     futures::future::try_join_all(documents.iter().map(route)).await
                 };
-                send_all(start()?, async |documents| Ok(send(documents).await.map(|_| 0)?)).await
+                send_all(start(decoder)?, async |documents| Ok(send(documents).await.map(|_| 0)?)).await
             }
             Location::ServerDocuments(client) => {
                 let log = LogSampler::default();
-                send_all(start()?, async |documents| self.upload(&client, documents, &log).await).await
+                let input = start(decoder_for(&client, &self.records, self.input.format).await?)?;
+                send_all(input, async |documents| self.upload(&client, documents, &log).await).await
             }
             Location::Jobs(backend) => self.jobs(async |records| Ok(backend.import(records).await?)).await,
             Location::ServerJobs(client) => {
@@ -129,7 +131,7 @@ impl Import {
 
     /// Returns how many the server refused.
     async fn upload(&self, client: &Client, documents: &[Document], log: &LogSampler) -> anyhow::Result<u64> {
-        let request = client.post("/v1/documents/import").body(json_lines(documents));
+        let request = client.post("/v1/documents/import?decoded=true").body(json_lines(documents));
         let request = request.query(&[("replace", self.replace), ("no_jobs", self.settings.no_jobs)]);
         let request = request.query(&[("job_priority", self.settings.job_priority)]);
         let answer: Value = client.send_patiently(request).await?.json().await?;
@@ -153,7 +155,7 @@ impl Import {
     ) -> anyhow::Result<Ending> {
         let limits = self.records.limits()?;
         let (mut set_aside, mut imported, mut rejected) = (self.input.reject_writer()?, 0, 0);
-        for path in self.input.paths() {
+        for path in &self.input.files()? {
             let (name, input) = (name_of(path), open(path)?);
             let unreadable = || format!("cannot read {name}");
             let mut frames = JsonFrames::new(

@@ -1,14 +1,15 @@
 //! Collects a document's fields from the members of one JSON record.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytestring::ByteString;
 use serde_json::value::RawValue;
 
 use super::keys::{self, Key, Target};
-use super::lenient::{self, Mended};
+use super::lenient::{self, Mended, only_value};
 use super::time::{self, Times};
-use crate::codec::{Decoder, Fields, largest_encoding};
+use crate::codec::{Decoder, Fields, http_status, largest_encoding};
 use crate::support::error::{Error, Result, excerpt};
 
 type Members<'a> = Vec<(String, &'a RawValue)>;
@@ -47,8 +48,8 @@ impl<'a, 'json> FieldReader<'a, 'json> {
             Some(key) if key.is_extended() && name != key.name() && self.keep(name, raw) => {}
             Some(key) => self.field(key, name, raw)?,
             None => {
-                let is_kept = self.keep(name, raw);
-                if !is_kept && !is_candidate {
+                let (is_kept, is_understood) = (self.keep(name, raw), self.recognise(name, key, raw)?);
+                if !is_kept && !is_candidate && !is_understood {
                     self.fields.has_unknown_keys = true;
                     decoder.warn_of_unknown_key(name, key.is_some_and(Key::is_extended));
                 }
@@ -60,17 +61,41 @@ impl<'a, 'json> FieldReader<'a, 'json> {
         Ok(())
     }
 
+    /// Reads a member whose meaning depends on its value, and says whether it has one.
+    fn recognise(&mut self, name: &str, key: Option<Key>, raw: &RawValue) -> Result<bool> {
+        match key {
+            Some(Key::Status) if !self.decoder.has_source(Key::Status) => {
+                let Some(status) = status(raw) else { return Ok(false) };
+                match self.fields.status.replace(status).filter(|other| *other != status) {
+                    Some(other) => Err(Error::Invalid(format!(
+                        "it has the statuses {other} and {status}; --field Status=KEY names the one that counts"
+                    ))),
+                    None => Ok(true),
+                }
+            }
+            // In an update it can only mark a sighting.
+            Some(Key::LastSeen) if name == Key::LastSeen.name() => {
+                self.fields.last_seen = raw.get().parse().unwrap_or(0);
+                Ok(self.fields.last_seen > 0)
+            }
+            _ => {
+                self.fields.is_header |= name == "format" && raw.get() == r#""json-pages-1.0""#;
+                Ok(self.fields.is_header)
+            }
+        }
+    }
+
     /// Reads the fields that have sources.
     pub fn finish(mut self) -> Result<Fields> {
-        if self.decoder.sources.is_empty() {
+        if self.decoder.sources.is_empty() || self.fields.is_header {
             return Ok(self.fields);
         }
         let (decoder, candidates) = (self.decoder, std::mem::take(&mut self.candidates));
         for key in Key::ALL.into_iter().filter(|key| decoder.has_source(*key)) {
             if let Some((path, raw)) = sourced(&candidates, key, decoder) {
-                self.field(key, path, raw)?;
+                self.field(key, path, &raw)?;
                 if key == Key::Url {
-                    self.warn_of_dates_beside(&candidates, path);
+                    self.warn_of_keys_beside(&candidates, path);
                 }
             } else if key == Key::PubDate || key.is_extended() {
                 decoder.warn_once(format!("a record lacks the key that --field gives for {}", key.name()));
@@ -80,7 +105,7 @@ impl<'a, 'json> FieldReader<'a, 'json> {
         for source in decoder.sources.iter().rev() {
             if let Target::MetaEntry(name) = &source.target
                 && let Some(value) =
-                    keys::find(&candidates, &source.path).and_then(|raw| self.meta_value(raw))
+                    keys::find(&candidates, &source.path).and_then(|raw| self.meta_value(&raw))
             {
                 self.fields.meta.insert(name.clone(), value);
             }
@@ -88,19 +113,21 @@ impl<'a, 'json> FieldReader<'a, 'json> {
         Ok(self.fields)
     }
 
-    /// An inner object's other keys are ignored in silence, but a date that is lost so would stay lost.
-    fn warn_of_dates_beside(&self, record: &Members<'_>, url_path: &str) {
+    /// An inner object's other keys are ignored in silence, but a lost date or status would give a wrong page.
+    fn warn_of_keys_beside(&self, record: &Members<'_>, url_path: &str) {
         let is_wanted = |key: Key| {
-            (key == Key::PubDate || (key == Key::FirstFetchTime && self.decoder.reads_states()))
+            (matches!(key, Key::PubDate | Key::Status)
+                || (key == Key::FirstFetchTime && self.decoder.reads_states()))
                 && !self.decoder.has_source(key)
         };
         let Some((parent, _)) = url_path.rsplit_once('.').filter(|_| Key::ALL.into_iter().any(is_wanted))
         else {
             return;
         };
-        for (name, _) in keys::find(record, parent).map(|raw| lenient::members(raw.get())).unwrap_or_default()
-        {
-            if let Some(key) = Key::named(&name).filter(|key| is_wanted(*key)) {
+        let Some(object) = keys::find(record, parent) else { return };
+        for (name, raw) in lenient::members(object.get()) {
+            let has_meaning = |key: &Key| *key != Key::Status || status(raw).is_some();
+            if let Some(key) = Key::named(&name).filter(|key| is_wanted(*key)).filter(has_meaning) {
                 let path = excerpt(&format!("{parent}.{name}"));
                 self.decoder
                     .warn_once(format!("ignoring the key {path}; --field {}={path} reads it", key.name()));
@@ -118,7 +145,7 @@ impl<'a, 'json> FieldReader<'a, 'json> {
     /// Reads `raw`, which the record has at `path`, as the field `key`.
     fn field(&mut self, key: Key, path: &str, raw: &RawValue) -> Result<()> {
         self.mark(key)?;
-        let decoder = self.decoder;
+        let (decoder, raw) = (self.decoder, only_value(raw));
         let time = |times: &Times| {
             if time::looks_like_a_date(raw.get()) {
                 let name = key.name();
@@ -147,6 +174,7 @@ impl<'a, 'json> FieldReader<'a, 'json> {
             Key::Blocked => self.fields.blocked = flag(key, raw, false)?,
             Key::LastSeen => self.fields.last_seen = time(&Times::default())?.unwrap_or(0),
             Key::Generation => self.fields.generation = time(&Times::default())?.unwrap_or(0),
+            Key::Status => self.fields.status = status(raw),
         }
         Ok(())
     }
@@ -218,16 +246,17 @@ fn sourced<'a, 'json>(
     record: &Members<'json>,
     key: Key,
     decoder: &'a Decoder,
-) -> Option<(&'a str, &'json RawValue)> {
+) -> Option<(&'a str, Cow<'json, RawValue>)> {
     let mut null = None;
     for source in decoder.sources.iter().filter(|source| source.target == Target::Field(key)) {
-        match keys::find(record, &source.path) {
+        match keys::find(record, &source.path).filter(|_| !source.path.is_empty()) {
             Some(raw) if raw.get() == "null" => null = Some((source.path.as_str(), raw)),
             Some(raw) => return Some((&source.path, raw)),
             None => {}
         }
     }
-    null.or_else(|| record.iter().find(|(name, _)| name == key.name()).map(|(_, raw)| (key.name(), *raw)))
+    let as_we_spell_it = record.iter().find(|(name, _)| name == key.name() && key != Key::Status);
+    null.or(as_we_spell_it.map(|(_, raw)| (key.name(), Cow::Borrowed(*raw))))
 }
 
 /// The Url of a record, which may be invalid or cut short.
@@ -236,9 +265,17 @@ pub(crate) fn url_in(json: &str, decoder: &Decoder) -> Option<String> {
     let raw = if decoder.has_source(Key::Url) {
         sourced(&record, Key::Url, decoder)?.1
     } else {
-        record.iter().find(|(name, _)| Key::named(name) == Some(Key::Url))?.1
+        Cow::Borrowed(record.iter().find(|(name, _)| Key::named(name) == Some(Key::Url))?.1)
     };
-    string(Key::Url, raw).ok()?.map(|url| url.text)
+    string(Key::Url, only_value(&raw)).ok()?.map(|url| url.text)
+}
+
+/// The HTTP status that `raw` holds, quoted or not, if it holds one.
+fn status(raw: &RawValue) -> Option<u16> {
+    match time::decimal(only_value(raw).get().trim_matches('"'))? {
+        (whole, false) => http_status(whole),
+        (_, true) => None,
+    }
 }
 
 fn string(key: Key, raw: &RawValue) -> Result<Option<Mended>> {

@@ -1,14 +1,17 @@
 //! The JSON keys of a document, and the other places in a record that its fields can be taken from.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::lenient::members;
+use super::lenient::{Mended, members, only_value};
+use crate::codec::protobuf::USER_NUMBERS;
 use crate::support::error::{Error, Result, excerpt};
 
-/// A field of a document.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A field of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Key {
     Url,
     PubDate,
@@ -20,10 +23,11 @@ pub(crate) enum Key {
     Generation,
     Blocked,
     LastSeen,
+    Status,
 }
 
 impl Key {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Url,
         Self::PubDate,
         Self::FetchTime,
@@ -34,6 +38,7 @@ impl Key {
         Self::Generation,
         Self::Blocked,
         Self::LastSeen,
+        Self::Status,
     ];
 
     pub fn name(self) -> &'static str {
@@ -48,6 +53,7 @@ impl Key {
             Self::Generation => "Generation",
             Self::Blocked => "Blocked",
             Self::LastSeen => "LastSeen",
+            Self::Status => "Status",
         }
     }
 
@@ -60,9 +66,9 @@ impl Key {
             return None;
         }
         let letters = || name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase());
-        Self::ALL
-            .into_iter()
-            .find(|key| letters().eq(key.name().bytes().map(|byte| byte.to_ascii_lowercase())))
+        let spells = |word: &str| letters().eq(word.bytes().map(|byte| byte.to_ascii_lowercase()));
+        let found = Self::ALL.into_iter().find(|key| spells(key.name()));
+        found.or_else(|| (spells("StatusCode") || spells("HttpStatus")).then_some(Self::Status))
     }
 
     /// Whether `extended_fields` can turn its reading off.
@@ -72,11 +78,11 @@ impl Key {
 
     /// Whether it is read under any settings.
     pub fn is_basic(self) -> bool {
-        !self.is_extended() && !matches!(self, Self::Generation | Self::Blocked | Self::LastSeen)
+        matches!(self, Self::Url | Self::PubDate | Self::FetchTime | Self::Text | Self::FirstFetchTime)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Target {
     Field(Key),
     MetaEntry(String),
@@ -84,8 +90,9 @@ pub(crate) enum Target {
 
 /// Where JSON input has a field of the document: `Text=maintext`, or with a dotted path, `Url=payload.url`.
 ///
-/// `Meta.title=payload.title` fills one entry of the metadata.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// `Meta.title=payload.title` fills one entry of the metadata. `Status=code` names the key of the HTTP status,
+/// `Status=6` its field in protobuf, and `Status=` has none read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldSource {
     pub(crate) target: Target,
     pub(crate) path: String,
@@ -96,17 +103,19 @@ impl FromStr for FieldSource {
 
     fn from_str(text: &str) -> Result<Self> {
         let parts = text.split_once('=').map(|(field, path)| (field.trim(), path.trim()));
-        let Some((field, path)) = parts.filter(|(_, path)| !path.is_empty()) else {
+        let is_whole =
+            |(field, path): &(&str, &str)| !path.is_empty() || Key::named(field) == Some(Key::Status);
+        let Some((field, path)) = parts.filter(is_whole) else {
             return Err(Error::Invalid("give a field and its key, as in Text=maintext".into()));
         };
         let target = match (Key::named(field), field.split_once('.')) {
-            (Some(key), _) if key.is_basic() || key.is_extended() => Target::Field(key),
+            (Some(key), _) if key.is_basic() || key.is_extended() || key == Key::Status => Target::Field(key),
             (_, Some((meta, name))) if Key::named(meta) == Some(Key::Meta) && !name.is_empty() => {
                 Target::MetaEntry(name.to_owned())
             }
             _ => {
                 return Err(Error::Invalid(format!(
-                    "{} is none of Url, FetchTime, PubDate, Text, FirstFetchTime, Deleted, Meta and Meta.NAME",
+                    "{} is none of Url, FetchTime, PubDate, Text, FirstFetchTime, Deleted, Status, Meta and Meta.NAME",
                     excerpt(field)
                 )));
             }
@@ -116,6 +125,17 @@ impl FromStr for FieldSource {
 }
 
 impl FieldSource {
+    /// The protobuf field that it names for the status, if it names one.
+    pub(crate) fn status_number(&self) -> Option<u32> {
+        let number = self.path.parse().ok().filter(|number| USER_NUMBERS.contains(number));
+        number.filter(|_| self.target == Target::Field(Key::Status))
+    }
+
+    /// Whether it has JSON read from another key than the usual ones.
+    pub(crate) fn names_a_key(&self) -> bool {
+        !self.path.is_empty() && self.status_number().is_none()
+    }
+
     /// Whether its path is the top-level `key`, or leads through it.
     pub(crate) fn starts_at(&self, key: &str) -> bool {
         self.path.eq_ignore_ascii_case(key) || below(&self.path, key).is_some()
@@ -129,16 +149,21 @@ fn below<'a>(path: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// The value at `path` in an object. A key may have dots of its own, and another letter case.
-pub(crate) fn find<'a>(object: &[(String, &'a RawValue)], path: &str) -> Option<&'a RawValue> {
+pub(crate) fn find<'a>(object: &[(String, &'a RawValue)], path: &str) -> Option<Cow<'a, RawValue>> {
     let exact = object.iter().find(|(key, _)| key == path);
     if let Some((_, value)) = exact.or_else(|| object.iter().find(|(key, _)| key.eq_ignore_ascii_case(path)))
     {
-        return Some(value);
+        return Some(Cow::Borrowed(value));
     }
-    object.iter().find_map(|(key, value)| {
-        let rest = below(path, key)?;
-        find(&members(value.get()), rest)
-    })
+    object.iter().find_map(|(key, value)| find_inside(only_value(value), below(path, key)?))
+}
+
+/// The value at `path` in an object, or in a string that holds one.
+fn find_inside<'a>(value: &'a RawValue, path: &str) -> Option<Cow<'a, RawValue>> {
+    match serde_json::from_str::<Mended>(value.get()) {
+        Ok(json) => find(&members(&json.text), path).map(|found| Cow::Owned(found.into_owned())),
+        Err(_) => find(&members(value.get()), path),
+    }
 }
 
 /// The keys of some records, for a message.

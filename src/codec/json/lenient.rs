@@ -1,9 +1,9 @@
-//! What Python writes and strict JSON forbids: NaN, Infinity, and escapes of lone surrogates.
+//! JSON as crawlers write it: with NaN, Infinity, escapes of lone surrogates, and lists around single values.
 
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// A JSON number that any reader of floats takes for infinity.
@@ -32,6 +32,38 @@ pub(crate) fn without_non_finite(json: &str) -> String {
     }
     append(&json[start..], in_string);
     strict
+}
+
+/// The one value of a list whose items are all equal, as a scraper's selector yields. Anything else stays as it is.
+pub(crate) fn only_value(raw: &RawValue) -> &RawValue {
+    if !raw.get().starts_with('[') {
+        return raw;
+    }
+    serde_json::Deserializer::from_str(raw.get())
+        .deserialize_seq(OnlyValueVisitor)
+        .ok()
+        .flatten()
+        .unwrap_or(raw)
+}
+
+struct OnlyValueVisitor;
+
+impl<'de> Visitor<'de> for OnlyValueVisitor {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let first: Self::Value = items.next_element()?;
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            if first.map(RawValue::get) != Some(item.get()) {
+                return Ok(None);
+            }
+        }
+        Ok(first)
+    }
 }
 
 /// A JSON string, with U+FFFD for each lone surrogate.

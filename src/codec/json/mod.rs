@@ -1,5 +1,6 @@
 //! Documents as JSON.
 
+pub(crate) mod envelope;
 pub(crate) mod fields;
 pub(crate) mod frames;
 pub(crate) mod keys;

@@ -15,12 +15,16 @@ use crate::codec::{Decoder, Fields, MAX_NESTING};
 use crate::model::Document;
 use crate::support::error::{Error, Result};
 
-/// A sighting is written with a null Text, since an empty one would erase the page's.
+/// A sighting is written with a null Text, since an empty one would erase the page's, and with its time as LastSeen.
 pub(crate) fn encode(document: &Document, out: &mut Vec<u8>) {
     // Strings and integers always serialize, and a `Vec` takes every write.
     let _ = match document.is_sighting().then(|| serde_json::to_value(document)) {
         Some(Ok(mut object)) => {
             object[Key::Text.name()].take();
+            object[Key::LastSeen.name()] = document.fetch_time.into();
+            if let Some(status) = document.status() {
+                object[Key::Status.name()] = status.into();
+            }
             serde_json::to_writer(out, &object)
         }
         _ => serde_json::to_writer(out, document),
@@ -41,7 +45,7 @@ pub(crate) fn decode(message: &[u8], decoder: &Decoder) -> Result<Fields> {
     })?;
     let mut refusal = None;
     let fields = match read(text, decoder, Strictness::Strict, &mut refusal) {
-        Err(error) if error.is_syntax() => {
+        Err(error) if refusal.is_none() && !error.is_eof() => {
             read(&lenient::without_non_finite(text), decoder, Strictness::Lenient, &mut refusal)
         }
         fields => fields,
@@ -56,7 +60,7 @@ pub(crate) fn salvage(message: &[u8]) -> String {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Strictness {
-    /// The Url and the Text are read in one pass, which fails at a lone surrogate.
+    /// The Url and the Text are read in one pass, which fails at a lone surrogate or a list.
     Strict,
     Lenient,
 }

@@ -4,13 +4,17 @@ use std::str::FromStr;
 
 use jiff::fmt::{rfc2822, temporal};
 use jiff::{Timestamp, civil};
+use serde::{Deserialize, Serialize};
 
 use super::lenient;
 use crate::model::TimeScale;
 use crate::support::error::{Error, Result, excerpt};
 
+/// How a day may be spelt, beside ISO 8601. None of them can be mistaken for another day.
+const DAY_FORMATS: [&str; 5] = ["%Y/%m/%d", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"];
+
 /// The unit that dates are converted to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum TimeUnit {
     /// `s`
@@ -50,8 +54,8 @@ impl TimeUnit {
 
 /// The zone of dates that have no offset: `UTC`, an offset such as `+02:00`, or a name such as
 /// `Europe/Berlin` from the system's time zone database.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TimeZone(jiff::tz::TimeZone);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeZone(#[serde(with = "jiff::fmt::serde::tz::required")] jiff::tz::TimeZone);
 
 impl FromStr for TimeZone {
     type Err = Error;
@@ -65,7 +69,7 @@ impl FromStr for TimeZone {
 }
 
 /// What becomes of a record whose PubDate cannot be read, or lies before 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum BadPubDate {
     /// `reject`
@@ -101,7 +105,7 @@ enum Date {
 }
 
 /// The settings by which times are read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Times {
     pub unit: Option<TimeUnit>,
     pub zone: Option<TimeZone>,
@@ -116,7 +120,7 @@ impl Times {
         }
         let quoted: Option<String> = raw.starts_with('"').then(|| serde_json::from_str(raw).ok()).flatten();
         let (text, is_pub_date) = (quoted.as_deref().unwrap_or(raw), field == "PubDate");
-        if raw == "null" || (is_pub_date && matches!(text.trim(), "" | "NaN" | "NaT" | "None")) {
+        if raw == "null" || (is_pub_date && is_placeholder(text.trim())) {
             return Ok(None);
         }
         let time = match lenient::members(raw).first() {
@@ -148,7 +152,10 @@ impl Times {
         }
         let unreadable =
             "is not a whole number from 0 to 18446744073709551615, or a date such as 2024-05-01T12:00:00Z";
-        let date = date(text.trim()).ok_or(Problem::Unreadable(unreadable))?;
+        let ambiguous = "is ambiguous, because its day or its month may come first; write it as 2024-04-03";
+        let problem = if ends_in_its_year(text.trim()) { ambiguous } else { unreadable };
+        let date =
+            date(text.trim()).or_else(|| spelt_day(text.trim())).ok_or(Problem::Unreadable(problem))?;
         let Some(unit) = self.unit else {
             return Err(needs("is a date; give --time-unit s, ms, us or ns to convert dates to numbers"));
         };
@@ -207,6 +214,36 @@ fn date(text: &str) -> Option<Date> {
     }
 }
 
+/// Reads a day in one of `DAY_FORMATS`, which a time as in ISO 8601 may follow.
+fn spelt_day(text: &str) -> Option<Date> {
+    DAY_FORMATS.into_iter().find_map(|format| {
+        let (parts, length) = jiff::fmt::strtime::BrokenDownTime::parse_prefix(format, text).ok()?;
+        // A year of two digits may be of any century, or be the day.
+        let day = parts.to_date().ok().filter(|day| day.year() >= 1000)?;
+        date(&format!("{day}{}", text.get(length..)?))
+    })
+}
+
+/// Whether `text` starts with a day such as 03/04/2024 or 3.4.24.
+fn ends_in_its_year(text: &str) -> bool {
+    let parts: Vec<&str> =
+        text.split([' ', 'T']).take(1).flat_map(|day| day.splitn(3, ['/', '.', '-'])).collect();
+    parts.len() == 3 && parts[0].len() <= 2 && parts.iter().all(|part| part.parse::<u16>().is_ok())
+}
+
+/// Whether `text` is what a program writes for a date that it does not know: a word, or the year 0 or 1.
+fn is_placeholder(text: &str) -> bool {
+    /// From a day before the year 0 to the end of the year 1, in seconds since 1970.
+    const FIRST_YEARS: std::ops::Range<i128> = -62_167_305_600..-62_104_060_800;
+    let is_word =
+        ["", "-", "NaN", "NaT", "None", "N/A", "unknown"].iter().any(|word| word.eq_ignore_ascii_case(text));
+    let has_the_year =
+        text.split([' ', '/']).any(|part| matches!(part.split('-').next(), Some("0000" | "0001")));
+    let count = text.strip_suffix(".0").unwrap_or(text).parse::<i128>();
+    let counts_to_it = |count: i128| (0..4).any(|unit| FIRST_YEARS.contains(&(count / 1000_i128.pow(unit))));
+    is_word || count.map_or(has_the_year, counts_to_it)
+}
+
 /// Whether the JSON value `raw` is digits that may be meant as a date, as in "20240501" or a CDX file's
 /// "20240501120000". As a count of any unit, either would lie centuries from now or in 1970.
 pub(crate) fn looks_like_a_date(raw: &str) -> bool {
@@ -220,7 +257,7 @@ pub(crate) fn looks_like_a_date(raw: &str) -> bool {
 
 /// Reads a decimal such as `17`, `17.5` or `1.7e1` exactly, as its whole part and whether it has a fraction.
 /// A float would round above 2^53.
-fn decimal(text: &str) -> Option<(u64, bool)> {
+pub(super) fn decimal(text: &str) -> Option<(u64, bool)> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = || whole.bytes().chain(fraction.bytes());
@@ -313,12 +350,8 @@ mod tests {
     #[test]
     fn only_a_bad_pub_date_can_be_taken_for_none() {
         let forgiving = Times { bad_pub_date: BadPubDate::Zero, ..seconds(None) };
-        for raw in [
-            "-5",
-            "\"1969-12-31T23:59:59.9Z\"",
-            "\"0001-01-01T00:00:00Z\"",
-            "\"Wed, 15 Nov 2023 12:00:00 JST\"",
-        ] {
+        for raw in ["-5", "\"1969-12-31T23:59:59.9Z\"", "\"03/04/2024\"", "\"Wed, 15 Nov 2023 12:00:00 JST\""]
+        {
             assert!(
                 read(&seconds(None), "PubDate", raw).unwrap_err().contains("--bad-pub-date zero"),
                 "{raw}"
@@ -327,6 +360,33 @@ mod tests {
             assert!(read(&forgiving, "FetchTime", raw).is_err(), "{raw}");
         }
         assert_eq!(read(&Times::default(), "PubDate", "\"\""), Ok(None));
+    }
+
+    #[test]
+    fn a_day_is_read_in_any_spelling_that_is_not_ambiguous() {
+        for text in ["2023/11/15", "15 November 2023", "15 nov 2023", "Nov 15, 2023", "November 15, 2023"] {
+            assert_eq!(
+                read(&seconds(None), "PubDate", &format!("{text:?}")),
+                Ok(Some(NOON - 12 * 3600)),
+                "{text}"
+            );
+        }
+        assert_eq!(read(&seconds(Some("UTC")), "T", "\"2023/11/15 12:00:00\""), Ok(Some(NOON)));
+        for text in ["03/04/2024", "3.4.24", "03/04/24 12:00", "13-04-2024"] {
+            let problem = read(&seconds(Some("UTC")), "PubDate", &format!("{text:?}")).unwrap_err();
+            assert!(problem.contains("ambiguous"), "{problem}");
+        }
+    }
+
+    #[test]
+    fn a_placeholder_is_a_missing_pub_date_and_never_a_fetch_time() {
+        let words =
+            ["n/a", "Unknown", "-", "0001-01-01T00:00:00Z", "0000-00-00 00:00:00", "1/1/0001 12:00:00 AM"];
+        let numbers = ["-62135596800", "-62135596800000", "-62167219200.0"].map(String::from);
+        for raw in words.map(|text| format!("{text:?}")).into_iter().chain(numbers) {
+            assert_eq!(read(&Times::default(), "PubDate", &raw), Ok(None), "{raw}");
+            assert!(read(&seconds(None), "FetchTime", &raw).is_err(), "{raw}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
 
-use crate::codec::{Decoder, Fields};
+use crate::codec::{Decoder, Fields, http_status};
 use crate::model::Document;
 use crate::support::error::{Error, Result};
 
@@ -42,6 +42,7 @@ pub(crate) fn encode(document: &Document) -> Vec<u8> {
 /// Reads the fields past 5 of `message`, which is known to be well formed.
 pub(crate) fn decode(mut message: &[u8], decoder: &Decoder) -> Result<Fields> {
     let (mut extension, mut kept) = (Extension::default(), BTreeMap::new());
+    let mut status = None;
     while !message.is_empty() {
         let (number, wire_type) = encoding::decode_key(&mut message).map_err(malformed)?;
         let is_extended = matches!(number, META | DELETED | LAST_SEEN);
@@ -53,6 +54,12 @@ pub(crate) fn decode(mut message: &[u8], decoder: &Decoder) -> Result<Fields> {
             if extension.meta.len() > decoder.limits.meta_bytes.saturating_add(1) {
                 return Err(decoder.limits.meta_too_large());
             }
+        } else if decoder.sources.iter().any(|source| source.status_number() == Some(number)) {
+            let mut value = 0;
+            encoding::uint64::merge(wire_type, &mut value, &mut message, context).map_err(|_| {
+                Error::Invalid(format!("field {number} is not a number (--field Status={number})"))
+            })?;
+            status = http_status(value);
         } else if let Some(field) = decoder.kept_fields.iter().find(|field| field.number == Some(number)) {
             kept.insert(field.name.clone(), string(number, wire_type, &mut message)?);
         } else {
@@ -69,7 +76,7 @@ pub(crate) fn decode(mut message: &[u8], decoder: &Decoder) -> Result<Fields> {
     }
     let Extension { mut meta, deleted, generation, blocked, last_seen } = extension;
     meta.extend(kept);
-    Ok(Fields { meta, deleted, generation, blocked, last_seen, ..Fields::default() })
+    Ok(Fields { meta, deleted, generation, blocked, last_seen, status, ..Fields::default() })
 }
 
 pub(super) fn malformed(error: prost::DecodeError) -> Error {
@@ -99,6 +106,16 @@ mod tests {
         let plain = Decoder::new(Format::Protobuf).extended_fields(false);
         assert_eq!(plain.decode(&out), Ok(Document::new("u", 1, "")));
         assert_eq!(plain.extended_fields(true).decode(&out), Ok(document));
+    }
+
+    #[test]
+    fn a_status_is_read_from_the_number_field_that_is_named() {
+        let decoder = Decoder::new(Format::Protobuf).fields("Status=6".parse());
+        let read = |field: &[u8]| decoder.decode(&[BASIC, b"\x22\x01t", field].concat());
+        assert_eq!(read(b"\x30\xc8\x01"), Ok(Document::new("u", 1, "t")));
+        assert_eq!(read(b"\x30\x94\x03"), Ok(Document::deletion("u", 1)));
+        assert_eq!(read(b"\x30\xf7\x03").unwrap().status(), Some(503));
+        assert!(read(b"\x32\x01x").unwrap_err().to_string().contains("field 6 is not a number"));
     }
 
     #[test]

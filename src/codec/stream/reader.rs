@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 
+use super::batch::FrameBatch;
 use super::decompress::{Stream, decompress};
 use crate::codec::decoding::searchable;
+use crate::codec::json::envelope::{self, Unwrapped};
 use crate::codec::json::keys::KeyList;
 use crate::codec::json::record;
 use crate::codec::protobuf::message::ProtobufFrames;
@@ -21,8 +23,19 @@ const PATIENCE_BYTES: usize = 32 << 20;
 const TEXTLESS_RECORDS: usize = 100;
 
 enum Frames {
-    Json(JsonFrames<Stream>),
+    Json(JsonFrames<Box<dyn Read + Send>>),
     Protobuf(ProtobufFrames<Stream>),
+}
+
+impl Frames {
+    /// An error names the input, and the `position` that was reached in it.
+    fn next(&mut self, name: &str, position: u64) -> Result<Option<Frame<'_>>> {
+        let (frame, unit) = match self {
+            Self::Json(frames) => (frames.next(), "line"),
+            Self::Protobuf(frames) => (frames.next(), "record"),
+        };
+        frame.map_err(|error| Error::Adapter(format!("cannot read {name} past {unit} {position}: {error}")))
+    }
 }
 
 pub(crate) type Record = Result<Document, Reject>;
@@ -31,6 +44,8 @@ pub(crate) type Record = Result<Document, Reject>;
 struct Textless {
     records: usize,
     keys: KeyList,
+    /// Of a record that has no Url either, where it may have the real records.
+    advice: String,
 }
 
 pub(crate) struct Reader {
@@ -52,6 +67,7 @@ pub(crate) struct Reader {
     position: u64,
     /// That of the last record that was given out, if it had been held.
     held_position: Option<u64>,
+    batch: FrameBatch,
 }
 
 impl Reader {
@@ -66,12 +82,20 @@ impl Reader {
         })
     }
 
+    /// For one of many files of a kind, which is not refused if its few records have no Text.
+    pub fn trusting_its_keys(self) -> Self {
+        Self { textless: None, ..self }
+    }
+
     /// Reads a stream that is taken to be uncompressed, and in the decoder's format.
     pub fn plain(name: String, input: impl BufRead + Send + 'static, decoder: Decoder) -> Self {
         let (stream, limit): (Stream, _) = (Box::new(input), decoder.max_message());
-        let frames = match decoder.format {
-            Format::Json => Frames::Json(JsonFrames::new(stream, limit)),
-            Format::Protobuf => Frames::Protobuf(ProtobufFrames::new(stream, limit)),
+        let frames = match (decoder.format, &decoder.records) {
+            (Format::Json, Some(path)) => {
+                Frames::Json(JsonFrames::new(Box::new(Unwrapped::new(stream, path)), limit))
+            }
+            (Format::Json, None) => Frames::Json(JsonFrames::new(stream, limit)),
+            (Format::Protobuf, _) => Frames::Protobuf(ProtobufFrames::new(stream, limit)),
         };
         Self {
             name,
@@ -84,6 +108,7 @@ impl Reader {
             failure: None,
             position: 0,
             held_position: None,
+            batch: FrameBatch::default(),
         }
     }
 
@@ -97,6 +122,37 @@ impl Reader {
             return Ok(Some(record));
         }
         self.failure.take().map_or_else(|| self.read(), Err)
+    }
+
+    /// As `next_batch`, with one record at most.
+    pub fn next_alone(&mut self) -> Result<Vec<(u64, Record)>> {
+        Ok(Vec::from_iter(self.next()?.map(|record| (self.position(), record))))
+    }
+
+    /// The next records with their positions, which are none only at the end. It reads far ahead, so it is for
+    /// input that never pauses.
+    pub fn next_batch(&mut self) -> Result<Vec<(u64, Record)>> {
+        if !self.recognised || self.textless.is_some() || !self.held.is_empty() || self.failure.is_some() {
+            return self.next_alone();
+        }
+        let mut has_ended = false;
+        while !has_ended && !self.batch.is_full() {
+            match self.frames.next(&self.name, self.position) {
+                Ok(Some(frame)) => {
+                    self.position = frame.position;
+                    self.batch.push(frame);
+                }
+                end => (has_ended, self.failure) = (true, end.err()),
+            }
+        }
+        let Self { name, decoder, .. } = self;
+        let records = self.batch.decode(|frame| {
+            Some((frame.position, record_of(name, decoder, frame, fields_of(decoder, frame))?))
+        })?;
+        if records.is_empty() {
+            return self.next_alone();
+        }
+        Ok(records)
     }
 
     /// Reads until it is clear that the stream is of the expected kind, and fails if it is not.
@@ -125,50 +181,21 @@ impl Reader {
     }
 
     fn read(&mut self) -> Result<Option<Record>> {
-        let frame = match &mut self.frames {
-            Frames::Json(frames) => frames.next(),
-            Frames::Protobuf(frames) => frames.next(),
-        };
-        let format = self.decoder.format;
-        let frame = frame.map_err(|error| {
-            let unit = if format == Format::Json { "line" } else { "record" };
-            Error::Adapter(format!("cannot read {} past {unit} {}: {error}", self.name, self.position))
-        });
-        let Some(frame @ Frame { position, bytes, flaw }) = frame? else { return Ok(None) };
-        self.position = position;
-        let is_too_deep = format == Format::Json && bytes.starts_with(&[b'['; MAX_NESTING + 1]);
-        let flaw = flaw.or(is_too_deep.then_some(Flaw::TooDeep));
-        let fields = match flaw {
-            None => self.decoder.fields_of(bytes),
-            Some(Flaw::TooLarge) => Err(self.decoder.limits.record_too_large()),
-            Some(Flaw::TooDeep) => Err(record::too_deep()),
-            Some(Flaw::Unclosed) => Err(Error::Invalid(
-                "an array starts before the last one has closed, so its writer may have been cut off".into(),
-            )),
-            Some(Flaw::CutShort) => Err(Error::Invalid("the input is cut short".into())),
-        };
-        let is_plausible = match format {
-            Format::Json => flaw.is_some() || bytes.strip_prefix(b"{").is_some_and(starts_like_members),
-            Format::Protobuf => {
-                fields.as_ref().is_ok_and(|fields| fields.url.as_ref().is_some_and(|url| !url.is_empty()))
-            }
-        };
-        if let (Some(start), Ok(fields)) = (&mut self.textless, &fields) {
-            if may_have_text_elsewhere(fields, &self.decoder) {
-                start.records += 1;
-                start.keys.add(&searchable(bytes));
-            } else {
+        while let Some(frame) = self.frames.next(&self.name, self.position)? {
+            self.position = frame.position;
+            let fields = fields_of(&self.decoder, frame);
+            self.plausible += usize::from(is_plausible(self.decoder.format, frame, &fields));
+            if let (Some(start), Ok(fields)) = (&mut self.textless, &fields)
+                && !start.note(fields, frame, &self.decoder)
+            {
                 self.textless = None;
             }
+            if let Some(record) = record_of(&self.name, &self.decoder, frame, fields) {
+                self.recognised |= record.is_ok() || 2 * self.plausible > self.held.len();
+                return Ok(Some(record));
+            }
         }
-        let document = fields.and_then(|fields| self.decoder.document(fields, bytes));
-        self.plausible += usize::from(is_plausible);
-        self.recognised |= document.is_ok() || 2 * self.plausible > self.held.len();
-        let reject = |reason| Reject {
-            url: self.decoder.url_in(bytes),
-            ..Reject::of(&self.name, &frame, &reason, format)
-        };
-        Ok(Some(document.map_err(reject)))
+        Ok(None)
     }
 
     /// That of the record that `next` has just given.
@@ -178,7 +205,13 @@ impl Reader {
 
     /// The one message for a stream whose first records all have unknown keys and no Text.
     fn without_text(&self) -> Option<Error> {
-        let Textless { keys, .. } = self.textless.as_ref().filter(|start| start.records > 0)?;
+        let Textless { keys, advice, .. } = self.textless.as_ref().filter(|start| start.records > 0)?;
+        if !advice.is_empty() {
+            return Some(Error::Adapter(format!(
+                "{} is refused, because it has no Url and no Text, but {keys}{advice}",
+                self.name
+            )));
+        }
         Some(Error::Adapter(format!(
             "{} is refused, because its first records have no Text; they have {keys}; name the key that holds it \
              with --field Text=KEY, or if the records are meant to have none, give --missing-text keep, skip or empty",
@@ -201,8 +234,69 @@ impl Reader {
     }
 }
 
-fn may_have_text_elsewhere(fields: &Fields, decoder: &Decoder) -> bool {
-    fields.text.is_none() && !fields.deleted && (fields.has_unknown_keys || !decoder.sources.is_empty())
+impl Textless {
+    /// Takes one more record, and says whether the stream may still have its text under another key.
+    fn note(&mut self, fields: &Fields, frame: Frame<'_>, decoder: &Decoder) -> bool {
+        if fields.is_header {
+            return true;
+        }
+        let has_other_keys = fields.has_unknown_keys || decoder.reads_other_keys();
+        if fields.text.is_some() || fields.deleted || !has_other_keys {
+            return false;
+        }
+        // A failed fetch has no text under any key, so it shows nothing.
+        if !fields.has_failed() {
+            self.records += 1;
+            self.keys.add(&searchable(frame.bytes));
+            if self.records == 1 && fields.url.is_none() {
+                self.advice = envelope::advice(frame.bytes);
+            }
+        }
+        true
+    }
+}
+
+fn fields_of(decoder: &Decoder, Frame { bytes, flaw, .. }: Frame<'_>) -> Result<Fields> {
+    let is_too_deep = decoder.format == Format::Json && bytes.starts_with(&[b'['; MAX_NESTING + 1]);
+    match flaw.or(is_too_deep.then_some(Flaw::TooDeep)) {
+        None => decoder.fields_of(bytes),
+        Some(Flaw::TooLarge) => {
+            let may_be_envelope = decoder.format == Format::Json && decoder.url_in(bytes).is_none();
+            let advice = if may_be_envelope { envelope::advice(bytes) } else { String::new() };
+            Err(Error::TooLarge(format!("{}{advice}", decoder.limits.record_too_large())))
+        }
+        Some(Flaw::TooDeep) => Err(record::too_deep()),
+        Some(Flaw::Unclosed) => Err(Error::Invalid(
+            "an array starts before the last one has closed, so its writer may have been cut off".into(),
+        )),
+        Some(Flaw::CutShort) => Err(Error::Invalid("the input is cut short".into())),
+    }
+}
+
+/// What `frame` of the input `name` is. It is `None` for a header.
+fn record_of(name: &str, decoder: &Decoder, frame: Frame<'_>, fields: Result<Fields>) -> Option<Record> {
+    if fields.as_ref().is_ok_and(|fields| fields.is_header) {
+        return None;
+    }
+    let reject = |reason| Reject {
+        url: decoder.url_in(frame.bytes),
+        ..Reject::of(name, &frame, &reason, decoder.format)
+    };
+    Some(fields.and_then(|fields| decoder.document(fields, frame.bytes)).map_err(reject))
+}
+
+/// Whether a record looks like the expected format, valid or not.
+fn is_plausible(format: Format, Frame { bytes, flaw, .. }: Frame<'_>, fields: &Result<Fields>) -> bool {
+    match format {
+        Format::Json => {
+            flaw.is_some()
+                || bytes.starts_with(&[b'['; MAX_NESTING + 1])
+                || bytes.strip_prefix(b"{").is_some_and(starts_like_members)
+        }
+        Format::Protobuf => {
+            fields.as_ref().is_ok_and(|fields| fields.url.as_ref().is_some_and(|url| !url.is_empty()))
+        }
+    }
 }
 
 fn starts_like_members(bytes: &[u8]) -> bool {

@@ -12,7 +12,7 @@ use actix::prelude::*;
 use bytestring::ByteString;
 
 use crate::documents::rule::{self, Circumstances, Merge};
-use crate::model::{Arrival, BlockedPrefixes, Digest, Document, Head, Meta, Outcome, Output, StoredPage};
+use crate::model::{Arrival, BlockedPrefixes, Document, Head, Meta, Outcome, Output, StoredPage};
 use crate::storage::DocumentStore;
 use crate::support::error::{Error, Result, catch_panic, excerpt};
 
@@ -185,26 +185,23 @@ impl DocumentActor {
             Merge::Unchanged => return Ok(Outcome::Unchanged),
             Merge::Conflict => return Ok(Outcome::Conflict),
             Merge::Blocked => return Ok(Outcome::Blocked),
-            Merge::Unmatched => return Ok(Outcome::Unmatched),
+            Merge::Unmatched(None) => return Ok(Outcome::Unmatched),
+            Merge::Unmatched(Some(head)) => {
+                let Document { text, meta, .. } = self.latest()?;
+                self.keep_staged(batch, Version { head, text, meta });
+                return Ok(Outcome::Unmatched);
+            }
             Merge::MixedUnits { page, update } => {
-                return Ok(Outcome::Rejected(format!(
-                    "FetchTime {} is a date in {update}, and the page's own is in {page}; name the right unit with \
-         --time-unit",
-                    incoming.fetch_time
-                )));
+                return Ok(Outcome::Rejected(rule::mixed_units(incoming.fetch_time, page, update)));
             }
         };
-        let had_other_text = |known: Head| known.digest != head.digest && known.digest != Digest::of("");
-        let erases_text =
-            !head.deleted && document.text.trim_start().is_empty() && known.is_some_and(had_other_text);
+        let erases_text = rule::erases_text(known.as_ref(), &head, document.text.trim_start().is_empty());
         let stays_deleted = head.deleted && known.is_some_and(|known| known.deleted);
         let has_incoming_content = (head.digest, head.meta) == (incoming.digest, incoming.meta);
         let content = if has_incoming_content { document } else { self.known_content(allowance.as_deref())? };
         let version = Version { head, text: content.text, meta: content.meta };
         let document = version.document(self.url());
-        self.staged.pop_if(|(last, _)| *last == batch);
-        self.staged.reserve_exact(1);
-        self.staged.push((batch, version));
+        self.keep_staged(batch, version);
         Ok(Outcome::Changed(Output {
             document,
             change,
@@ -216,6 +213,12 @@ impl DocumentActor {
             is_inherited: head.is_inherited,
             trace: command.trace,
         }))
+    }
+
+    fn keep_staged(&mut self, batch: u64, version: Version) {
+        self.staged.pop_if(|(last, _)| *last == batch);
+        self.staged.reserve_exact(1);
+        self.staged.push((batch, version));
     }
 
     fn latest_head(&mut self) -> Result<Option<Head>> {

@@ -19,6 +19,7 @@ use super::shard::{
 };
 use crate::documents::activity::Instruments;
 use crate::documents::fold::batch::{Resolve, StagedBatch};
+use crate::documents::fold::summary::Summary;
 use crate::documents::outbox::Outbox;
 use crate::model::{Action, Arrival, BlockedPrefixes, Document, FoundPages, Marker, Outcome, Output};
 use crate::storage::DocumentStore;
@@ -104,6 +105,7 @@ struct Link {
     /// Set once the batch's holder has asked for the commit.
     reply: Option<oneshot::Sender<Result<()>>>,
     outcomes: Vec<Outcome>,
+    summary: Summary,
     rolled_back: Option<RollbackFlag>,
     /// The blocked prefixes before this batch, for its rollback.
     earlier_prefixes: Arc<BlockedPrefixes>,
@@ -319,6 +321,7 @@ impl DocumentSupervisor {
         }
         for (link, outcomes) in links.into_iter().zip(outcomes) {
             if result.is_ok() {
+                self.instruments.record(link.summary, outcomes);
                 self.announce(outcomes);
             }
             if let Some(reply) = link.reply {
@@ -328,7 +331,6 @@ impl DocumentSupervisor {
     }
 
     fn announce(&mut self, outcomes: &[Outcome]) {
-        self.instruments.record(outcomes);
         self.subscribers.retain(Recipient::connected);
         for subscriber in &self.subscribers {
             for output in outcomes.iter().filter_map(Outcome::output).filter(|output| output.is_of_a_page()) {
@@ -348,12 +350,14 @@ impl Handler<StageBatch> for DocumentSupervisor {
         }
         let number = self.append(Link { rolled_back, _permit: permit, ..Link::default() });
         let mut batch = StagedBatch::new(number, context.address().recipient());
+        arrivals.iter().for_each(|arrival| batch.summary.count_status(&arrival.document));
         self.follow_markers(&mut arrivals);
         let outcomes = self.spread(number, arrivals, allowance);
         let step = self.instruments.watchdog.watch("staging documents");
         Box::pin(async move {
             let _step = step;
             batch.outcomes = outcomes.await?;
+            batch.summary += Summary::of(&batch.outcomes);
             Ok(batch)
         })
     }
@@ -364,13 +368,14 @@ impl Handler<Resolve> for DocumentSupervisor {
 
     fn handle(&mut self, message: Resolve, context: &mut Context<Self>) {
         match message {
-            Resolve::Commit { batch, outcomes, reply } => {
+            Resolve::Commit { batch, outcomes, summary, reply } => {
                 let Some(position) = self.position(batch) else {
                     let _ = reply.send(Err(self.refusal.clone().unwrap_or(Error::RolledBack)));
                     return;
                 };
                 self.chain[position].reply = Some(reply);
                 self.chain[position].outcomes = outcomes;
+                self.chain[position].summary = summary;
                 self.advance(context);
             }
             Resolve::RollBack { batch } => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
+use super::summary::Summary;
 use crate::model::{Outcome, Output};
 use crate::support::error::Result;
 use crate::support::runtime::Runtime;
@@ -17,6 +18,7 @@ pub(crate) enum Resolve {
         batch: u64,
         /// To be counted, and told to subscribers, once they are stored.
         outcomes: Vec<Outcome>,
+        summary: Summary,
         reply: oneshot::Sender<Result<()>>,
     },
     RollBack {
@@ -35,6 +37,7 @@ pub struct StagedBatch {
     number: Option<u64>,
     supervisor: Recipient<Resolve>,
     pub(crate) outcomes: Vec<Outcome>,
+    pub(crate) summary: Summary,
     /// Keeps the actors running until the batch is settled, even if every handle is dropped.
     pub(crate) runtime: Option<Arc<Runtime>>,
 }
@@ -43,7 +46,13 @@ impl StagedBatch {
     /// A batch without its outcomes yet. From here on, dropping it rolls back, even inside a reply that
     /// nobody is left to receive.
     pub(crate) fn new(number: u64, supervisor: Recipient<Resolve>) -> Self {
-        Self { number: Some(number), supervisor, outcomes: Vec::new(), runtime: None }
+        Self {
+            number: Some(number),
+            supervisor,
+            outcomes: Vec::new(),
+            summary: Summary::default(),
+            runtime: None,
+        }
     }
 
     /// What each update did, in the order they were given.
@@ -64,6 +73,7 @@ impl StagedBatch {
             self.supervisor.do_send(Resolve::Commit {
                 batch,
                 outcomes: std::mem::take(&mut self.outcomes),
+                summary: self.summary,
                 reply,
             });
         }

@@ -220,7 +220,7 @@ async fn publish(
             sink.publish_all(outputs).await?;
         }
         let effects = batch.outcomes().iter().map(Effect::of).collect();
-        let report = BatchReport { summary: Summary::of(batch.outcomes()), effects };
+        let report = BatchReport { summary: batch.summary, effects };
         // The commit starts here. The next step only waits for its end.
         let (started, stored) = (Instant::now(), Box::pin(batch.commit()));
         let _ = next.send(Committing { report, started, stored }).await;

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use crate::model::Outcome;
+use crate::model::{Document, Outcome};
 
-/// Counts of updates. Each update is in exactly one, other than `erased`.
+/// Counts of updates. Each update is in exactly one, other than `erased` and `statuses`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
@@ -25,6 +25,8 @@ pub struct Summary {
     pub unmatched: u64,
     /// Of the emitted updates, those whose blank text replaced another.
     pub erased: u64,
+    /// The sightings that an HTTP status has made, by its class: from 1xx at index 0 to 5xx at index 4.
+    pub statuses: [u64; 5],
 }
 
 impl Summary {
@@ -37,6 +39,21 @@ impl Summary {
             + self.blocked
             + self.skipped
             + self.unmatched
+    }
+
+    /// Counts `update` if an HTTP status has made it a sighting.
+    pub(crate) fn count_status(&mut self, update: &Document) {
+        if let Some(status) = update.status() {
+            self.statuses[usize::from(status / 100 - 1)] += 1;
+        }
+    }
+
+    /// The counts in `statuses` that are not 0, each with its class, such as `5xx`.
+    pub(crate) fn status_classes(&self) -> impl Iterator<Item = (String, u64)> + use<> {
+        (1..)
+            .zip(self.statuses)
+            .filter(|(_, count)| *count > 0)
+            .map(|(class, count)| (format!("{class}xx"), count))
     }
 
     pub(crate) fn of(outcomes: &[Outcome]) -> Self {
@@ -71,12 +88,15 @@ impl AddAssign for Summary {
         self.skipped += other.skipped;
         self.unmatched += other.unmatched;
         self.erased += other.erased;
+        for (count, other) in self.statuses.iter_mut().zip(other.statuses) {
+            *count += other;
+        }
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { emitted, unchanged, conflicts, rejected, blocked, skipped, unmatched, erased } = self;
+        let Self { emitted, unchanged, conflicts, rejected, blocked, skipped, unmatched, erased, .. } = self;
         let read = self.read();
         write!(
             f,
@@ -92,6 +112,6 @@ impl fmt::Display for Summary {
                 write!(f, ", {name} {count}")?;
             }
         }
-        Ok(())
+        self.status_classes().try_for_each(|(class, count)| write!(f, ", status {class} {count}"))
     }
 }

@@ -272,12 +272,13 @@ async fn refuse_mistyped(catalogue: &dyn Catalogue, urls: &BTreeSet<String>) -> 
     Ok(())
 }
 
-/// Names a control character or a byte-order mark in `url`, or white space at one of its ends.
+/// Names a control character or a byte-order mark in `url`, or a quotation mark or white space around it.
 fn stray_character(url: &str) -> Option<String> {
     match url.chars().find(|c| c.is_control() || *c == '\u{feff}') {
         Some('\r') => Some("a carriage return (CR)".into()),
         Some('\u{feff}') => Some("a byte-order mark".into()),
         Some(other) => Some(format!("the control character U+{:04X}", u32::from(other))),
+        None if url.starts_with('"') => Some("a quotation mark at its start".into()),
         None => (url.trim() != url).then(|| "white space at its start or end".into()),
     }
 }

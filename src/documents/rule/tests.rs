@@ -199,3 +199,27 @@ proptest! {
         prop_assert_eq!(outputs([state(&a), state(&b)]).last().unwrap().0, state(&[a, b].concat()));
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn sightings_after_the_first_version_give_one_last_seen_in_any_order(
+        times in times(),
+        sightings in times(),
+        seed: u64,
+    ) {
+        let mut later: Vec<(Head, bool)> = times[1..].iter().map(|time| (version(*time), false)).collect();
+        later.extend(sightings.iter().map(|time| (update(*time, 0, ""), true)));
+        fastrand::Rng::with_seed(seed).shuffle(&mut later);
+        let mut head = version(times[0]);
+        for (incoming, is_sighting) in later {
+            let circumstances = Circumstances { is_sighting, ..Circumstances::default() };
+            if let Merge::Changed(next, _) | Merge::Unmatched(Some(next)) = apply(Some(&head), &incoming, circumstances) {
+                head = next;
+            }
+        }
+        let latest = sightings.into_iter().max().filter(|time| *time > head.fetch_time);
+        prop_assert_eq!(head.last_seen, latest.unwrap_or(0));
+    }
+}

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::single::{reply, success, trace_of};
-use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Reader};
+use crate::codec::{self, Decoder, ExportedJob, FirstFetchTime, Format, Reader};
 use crate::documents::{Document, ImportOptions, weight};
 use crate::http::api::State;
 use crate::http::middleware::body::RequestBody;
@@ -57,10 +57,13 @@ pub(crate) async fn read(
 async fn take(
     state: Data<State>,
     body: RequestBody,
-    decoder: Decoder,
+    mut decoder: Decoder,
     command: Command,
 ) -> Answer<Vec<(u64, Answer<Taken>)>> {
     let service = state.deployment()?;
+    if !decoder.is_envelope(&body.bytes) {
+        decoder.records = None;
+    }
     let mut reader = Reader::plain("the body".into(), Cursor::new(body.bytes.clone()), decoder);
     let (mut valid, mut valid_lines, mut answers) = (Vec::new(), Vec::new(), Vec::new());
     while let Some(record) = reader.next().map_err(|error| Problem::invalid(error.to_string()))? {
@@ -131,6 +134,19 @@ async fn take_all(
 pub(crate) struct UpdatesQuery {
     /// Read Meta and Deleted, whatever the daemon's setting.
     extended_fields: Option<bool>,
+    /// The records are as docfold writes them, so the daemon's input settings do not apply. Its limits do.
+    decoded: Option<bool>,
+}
+
+/// The decoder for records that are `decoded` already, or else the daemon's own.
+fn decoder_for(state: &State, decoded: Option<bool>) -> Decoder {
+    if decoded == Some(true) { state.decoder.of_decoded(Format::Json) } else { state.decoder.clone() }
+}
+
+/// Gives the command line the daemon's input settings. This is no part of the API.
+pub(crate) async fn decoder(state: Data<State>, _: Query) -> Answer {
+    state.deployment()?;
+    Ok(HttpResponse::Ok().json(&state.decoder))
 }
 
 /// Fold many updates
@@ -150,7 +166,7 @@ pub(crate) async fn updates(
     request: HttpRequest,
     payload: Payload,
 ) -> Answer {
-    let mut decoder = state.decoder.clone();
+    let mut decoder = decoder_for(&state, query.decoded);
     if query.extended_fields == Some(true) {
         decoder = decoder.extended_fields(true);
     }
@@ -178,6 +194,8 @@ pub(crate) struct ImportQuery {
     no_jobs: Option<bool>,
     /// That of the change jobs.
     job_priority: Option<i32>,
+    /// As for a batch of updates.
+    decoded: Option<bool>,
 }
 
 /// Merge exported documents
@@ -193,7 +211,7 @@ pub(crate) async fn import_documents(
     request: HttpRequest,
     payload: Payload,
 ) -> Answer {
-    let decoder = state.decoder.clone().first_fetch_time(FirstFetchTime::Exact);
+    let decoder = decoder_for(&state, query.decoded).first_fetch_time(FirstFetchTime::Exact);
     let command = decoder.command().importing(import_options(query));
     Ok(imported(take_all(&state, &request, payload, decoder, command).await?))
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use actix_web::web::{Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use futures::StreamExt;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -19,6 +20,7 @@ use crate::model::Listed;
 use crate::support::error::{Error, excerpt};
 
 const DEFAULT_PAGE: usize = 100;
+const PAGES_KEYS: &str = r#""urls" or "prefix""#;
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// A question holds up to a thousand Urls.
 const MAX_QUESTION_BYTES: usize = 64 << 20;
@@ -115,15 +117,21 @@ impl PagesRequest {
     }
 }
 
-async fn read(state: &State, request: &HttpRequest, payload: Payload, limit: usize) -> Answer<RequestBody> {
+pub(super) async fn read(
+    state: &State,
+    request: &HttpRequest,
+    payload: Payload,
+    limit: usize,
+) -> Answer<RequestBody> {
     let too_large = || Error::TooLarge(format!("the request is over the limit of {limit} bytes"));
     state.inbox()?.read(request, payload, limit, too_large).await
 }
 
-fn parse(body: &RequestBody) -> Answer<PagesRequest> {
+/// Reads a JSON object. Messages say that it needs `keys`.
+pub(super) fn parse<T: DeserializeOwned>(body: &RequestBody, keys: &str) -> Answer<T> {
     // serde would read an array as the fields in their order.
     if !body.bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(Problem::invalid(r#"give a JSON object with "urls" or "prefix""#));
+        return Err(Problem::invalid(format!("give a JSON object with {keys}")));
     }
     serde_json::from_slice(&body.bytes)
         .map_err(|error| Problem::invalid(format!("the body is wrong: {}", excerpt(&error.to_string()))))
@@ -143,7 +151,7 @@ async fn overrule(
 ) -> Answer {
     let service = state.service()?.clone();
     let body = read(&state, &request, payload, MAX_BODY_BYTES).await?;
-    let pages = parse(&body)?;
+    let pages: PagesRequest = parse(&body, PAGES_KEYS)?;
     if pages.out_of_step {
         return Err(Problem::invalid(r#""out_of_step" is only for a reprocessing"#));
     }
@@ -272,7 +280,7 @@ pub(crate) async fn reprocess(
 ) -> Answer {
     let service = state.service()?;
     let body = read(&state, &request, payload, MAX_BODY_BYTES).await?;
-    let pages = parse(&body)?;
+    let pages: PagesRequest = parse(&body, PAGES_KEYS)?;
     let priority = pages.priority.unwrap_or(REPROCESS_PRIORITY);
     let mut name = query.queue.or(pages.queue.clone());
     if pages.out_of_step {

@@ -65,6 +65,8 @@ pub(crate) struct UpdateSchema {
     meta: Option<BTreeMap<String, String>>,
     /// Ignored if the setting `extended-fields` is off.
     deleted: Option<bool>,
+    /// The HTTP status of the fetch. 404 and 410 delete the page, and with any other outside 2xx it keeps its text.
+    status: Option<u16>,
 }
 
 #[derive(Serialize, ToSchema)]

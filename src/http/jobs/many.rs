@@ -8,6 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::single::{self, SubmitQuery};
 use super::views::{JobStatus, Submitted};
+use crate::codec::stream::lines::{Lines, is_blank};
 use crate::http::api::State;
 use crate::http::documents::batch;
 use crate::http::middleware::problem::Answer;
@@ -107,7 +108,7 @@ pub(crate) struct BatchQuery {
 
 /// Submit a job for each line
 ///
-/// Empty lines are skipped. It takes the options of a single job, other than `key` and `version`.
+/// Blank lines are skipped. It takes the options of a single job, other than `key` and `version`.
 #[utoipa::path(post, path = "/v1/jobs/batch", operation_id = "submit_jobs",
     request_body(description = "One payload a line", content((String = JSON_LINES), (String = "text/plain"))),
     params(
@@ -141,18 +142,23 @@ pub(crate) async fn submit(
 /// A job's idempotency key is that of the batch, a slash, and the job's number from 1.
 fn jobs_of(body: &Bytes, options: &NewJob, payload_bytes: usize) -> Answer<Vec<NewJob>> {
     let mut jobs = Vec::new();
-    for (line, text) in (1..).zip(body.split(|byte| *byte == b'\n')) {
-        let text = text.strip_suffix(b"\r").unwrap_or(text);
-        if text.is_empty() {
-            continue;
-        }
+    let mut lines = Lines::new(&body[..], payload_bytes);
+    while let Some(text) = lines.next().map_err(|error| Error::Invalid(error.to_string()))? {
         if text.len() > payload_bytes {
-            return Err(Error::TooLarge(format!("line {line}: {}", payload_too_large(payload_bytes))).into());
+            return Err(Error::TooLarge(format!(
+                "line {}: {}",
+                lines.number,
+                payload_too_large(payload_bytes)
+            ))
+            .into());
+        }
+        if is_blank(&text) {
+            continue;
         }
         if jobs.len() == MAX_BATCH_JOBS {
             return Err(Error::TooLarge(format!("a batch is over the limit of {MAX_BATCH_JOBS} jobs")).into());
         }
-        let mut new = NewJob { payload: body.slice_ref(text), ..options.clone() };
+        let mut new = NewJob { payload: text.into(), ..options.clone() };
         if let Some(key) = &mut new.job.idempotency_key {
             key.push_str(&format!("/{}", jobs.len() + 1));
         }

@@ -1,5 +1,6 @@
 //! Request bodies, bounded in size, in time and in their sum.
 
+use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::problem::{Answer, Problem};
+use crate::codec::stream::decompress::{gunzip, unzstd};
 use crate::support::error::{Error, Result};
+use crate::support::runtime::blocking;
 
 /// The bound on the bodies that are arriving, or waiting to be worked on.
 const ARRIVING_BYTES: usize = 96 << 20;
@@ -42,6 +45,16 @@ pub(crate) struct RequestBody {
     _room: OwnedSemaphorePermit,
 }
 
+/// A body that has come, and waits to be worked on.
+struct Arrived {
+    pieces: Vec<Vec<u8>>,
+    length: usize,
+    room: OwnedSemaphorePermit,
+}
+
+type Content = Box<dyn Read + Send>;
+type Decompress = fn(Cursor<Vec<u8>>) -> io::Result<Content>;
+
 impl Inbox {
     pub fn new() -> Self {
         Self {
@@ -50,7 +63,8 @@ impl Inbox {
         }
     }
 
-    /// Reads a body of at most `limit` bytes. One that announces more is refused unread.
+    /// Reads a body of at most `limit` bytes, before and after any decompression. One that announces more is
+    /// refused unread.
     pub async fn read(
         &self,
         request: &HttpRequest,
@@ -63,16 +77,36 @@ impl Inbox {
         if announced.is_some_and(|length| length > limit as u64) {
             return Err(too_large().into());
         }
-        if header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(Problem::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send the body without a Content-Encoding",
-            ));
-        }
+        let decompress = decompressor(header(header::CONTENT_ENCODING))?;
         let started = Instant::now();
+        let mut body = self
+            .collect(async |length| next_chunk(&mut payload, started, length).await, limit, &too_large)
+            .await?;
+        if let Some(decompress) = decompress {
+            let Arrived { pieces, room: _kept_meanwhile, .. } = body;
+            let mut content = Some(decompress(Cursor::new(pieces.concat())).map_err(unreadable)?);
+            drop(pieces);
+            body = self.collect(async |_| next_piece(&mut content).await, limit, &too_large).await?;
+        }
+        let Arrived { pieces, length, mut room } = body;
+        if length <= SMALL_BODY {
+            room.merge(self.take_room(length * (COPIES - 1))?);
+        } else {
+            room = self.await_working_room(length).await?;
+        }
+        Ok(RequestBody { bytes: pieces.concat().into(), _room: room })
+    }
+
+    /// `next` is told how many bytes have come so far.
+    async fn collect(
+        &self,
+        mut next: impl AsyncFnMut(usize) -> Answer<Option<Bytes>>,
+        limit: usize,
+        too_large: impl Fn() -> Error,
+    ) -> Answer<Arrived> {
         let mut room = self.take_room(0)?;
-        let (mut full_pieces, mut piece, mut length) = (Vec::new(), Vec::new(), 0);
-        while let Some(chunk) = next_chunk(&mut payload, started, length).await? {
+        let (mut pieces, mut piece, mut length) = (Vec::new(), Vec::new(), 0);
+        while let Some(chunk) = next(length).await? {
             if length + chunk.len() > limit {
                 return Err(too_large().into());
             }
@@ -81,16 +115,11 @@ impl Inbox {
             length += chunk.len();
             piece.extend_from_slice(&chunk);
             if piece.len() >= PIECE {
-                full_pieces.push(std::mem::take(&mut piece));
+                pieces.push(std::mem::take(&mut piece));
             }
         }
-        full_pieces.push(piece);
-        if length <= SMALL_BODY {
-            room.merge(self.take_room(length * (COPIES - 1))?);
-        } else {
-            room = self.await_working_room(length).await?;
-        }
-        Ok(RequestBody { bytes: full_pieces.concat().into(), _room: room })
+        pieces.push(piece);
+        Ok(Arrived { pieces, length, room })
     }
 
     /// It never waits, because bodies that each hold a part of the room would wait for each other.
@@ -103,6 +132,34 @@ impl Inbox {
         let room = timeout(WORKING_PATIENCE, self.working.clone().acquire_many_owned(bytes as u32)).await;
         room.ok().and_then(Result::ok).ok_or_else(too_many)
     }
+}
+
+fn decompressor(encoding: Option<&str>) -> Answer<Option<Decompress>> {
+    match encoding.map(str::to_ascii_lowercase).as_deref() {
+        None | Some("identity") => Ok(None),
+        Some("gzip" | "x-gzip") => Ok(Some(|body| Ok(gunzip(body)))),
+        Some("zstd") => Ok(Some(unzstd)),
+        Some(_) => {
+            Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Encoding may be gzip or zstd"))
+        }
+    }
+}
+
+/// Decompresses a little more of `content`, on another thread.
+async fn next_piece(content: &mut Option<Content>) -> Answer<Option<Bytes>> {
+    let Some(mut rest) = content.take() else { return Ok(None) };
+    let read = move || {
+        let mut piece = Vec::new();
+        rest.by_ref().take(PIECE as u64).read_to_end(&mut piece).map_err(unreadable)?;
+        Ok((piece, rest))
+    };
+    let (piece, rest) = blocking(read).await?;
+    *content = (piece.len() == PIECE).then_some(rest);
+    Ok(Some(piece.into()))
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("cannot read the body: {error}"))
 }
 
 fn too_many() -> Error {
@@ -118,5 +175,5 @@ pub(crate) async fn next_chunk(
     let Ok(chunk) = timeout_at(deadline, payload.next()).await else {
         return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"));
     };
-    chunk.transpose().map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))
+    chunk.transpose().map_err(|error| unreadable(error).into())
 }

@@ -58,6 +58,10 @@ impl Snapshot {
         let series = outcomes.map(|(outcome, count)| (vec![("outcome", outcome.to_owned())], count as f64));
         self.series("updates_total", "Updates by outcome").extend(series);
         self.add("erased_texts_total", "Texts that a blank one has replaced", stats.erased as f64);
+        let statuses =
+            stats.statuses.iter().map(|(class, count)| (vec![("class", class.clone())], *count as f64));
+        self.series("status_sightings_total", "Updates whose HTTP status has kept the page's text")
+            .extend(statuses);
         self.add("live_actors", "Document actors in memory", stats.live_actors as f64);
         if let Some(live) = stats.live_pages {
             self.add("live_pages", "Pages of this instance that are not deleted", live as f64);

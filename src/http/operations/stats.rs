@@ -52,6 +52,8 @@ pub(crate) struct DocumentStats {
     pub unmatched: u64,
     /// Of the emitted updates, those whose blank text replaced another.
     pub erased: u64,
+    /// The sightings that an HTTP status has made, by its class, such as `5xx`.
+    pub statuses: BTreeMap<String, u64>,
     pub live_actors: usize,
     /// The pages that are not deleted. On Kafka they are those that this instance owns, once it has counted them.
     pub live_pages: Option<u64>,
@@ -163,8 +165,9 @@ impl State {
 
 fn document_stats(deployment: &dyn Deployment) -> DocumentStats {
     let documents = deployment.documents();
-    let Summary { emitted, unchanged, conflicts, rejected, blocked, skipped, unmatched, erased } =
-        documents.summary();
+    let summary = documents.summary();
+    let Summary { emitted, unchanged, conflicts, rejected, blocked, skipped, unmatched, erased, .. } =
+        summary;
     DocumentStats {
         emitted,
         unchanged,
@@ -174,6 +177,7 @@ fn document_stats(deployment: &dyn Deployment) -> DocumentStats {
         skipped,
         unmatched,
         erased,
+        statuses: summary.status_classes().collect(),
         live_actors: documents.live_actors(),
         live_pages: deployment.live_pages(),
     }

@@ -9,8 +9,11 @@ use futures::Stream;
 use futures::future::try_join_all;
 
 use super::asking::Peers;
+use crate::codec::TimeUnit;
 use crate::documents::pages::{catalogue, prefixes};
-use crate::documents::{Document, ImportOptions, Listing, Matched, Operation, Selection, UrlRange};
+use crate::documents::{
+    Document, ImportOptions, Listing, Matched, Operation, PageSweep, Selection, SweptPages, UrlRange,
+};
 use crate::kafka::Shared;
 use crate::kafka::client::Place;
 use crate::kafka::handle::Kafka;
@@ -21,6 +24,7 @@ use crate::service::delivery::registration::PURGES;
 use crate::service::in_step::instances::Instances;
 use crate::service::in_step::{Deliveries, wait};
 use crate::service::purge::{self, Owners};
+use crate::service::sweep;
 use crate::support::error::{Error, Result};
 use crate::support::runtime::blocking;
 
@@ -47,9 +51,8 @@ impl Kafka {
     pub async fn import(&self, document: Document, options: ImportOptions) -> Result<()> {
         let arrival = Arrival::new(document, Command::default().importing(options));
         self.documents().limits().check_import(&arrival.document)?;
-        if self.skips(&arrival.document) {
-            return Ok(());
-        }
+        let Some(document) = self.screen(arrival.document) else { return Ok(()) };
+        let arrival = Arrival { document, ..arrival };
         if arrival.command.action == Action::Replace {
             self.await_input().await?;
         }
@@ -64,6 +67,15 @@ impl Kafka {
     /// As [`Documents::unblock`](crate::Documents::unblock). It returns once the owners have committed that.
     pub async fn unblock(&self, selection: Selection) -> Result<Matched> {
         self.overrule(Operation::Unblock, selection).await
+    }
+
+    /// As [`Documents::sweep`](crate::Documents::sweep). It first waits for the input that has been sent so far, and
+    /// returns once the owners have committed the deletions.
+    pub async fn sweep(&self, mut sweep: PageSweep) -> Result<SweptPages> {
+        let peers = self.peers.clone();
+        self.documents().runtime().attach(async move { wait::await_fold(&peers).await }).await?;
+        sweep.unit = self.shared.options.decoder.times.unit.map(TimeUnit::scale);
+        sweep::run(&self.peers, self.documents().limits(), &mut &*self, &sweep).await
     }
 
     /// Which pages are in step with their queues. It is `None` without [change jobs](crate::kafka::KafkaOptions::change_jobs).
@@ -103,8 +115,9 @@ impl Kafka {
 
 #[async_trait]
 impl Owners for &Kafka {
-    async fn carry_out(&mut self, action: Action, urls: Vec<String>) -> Result<()> {
-        let sent: Vec<_> = urls.iter().map(|url| self.sender.route(Arrival::of_url(url, action))).collect();
+    async fn carry_out(&mut self, command: Command, pages: Vec<Document>) -> Result<()> {
+        let sent: Vec<_> =
+            pages.into_iter().map(|page| self.sender.route(Arrival::new(page, command))).collect();
         let places = try_join_all(sent).await?.concat();
         self.await_routed(places).await
     }

@@ -153,6 +153,7 @@ impl TransactionalProducer {
             .headers(headers);
         record.key = outgoing.key;
         record.partition = partition;
+        record.timestamp = outgoing.timestamp;
         self.inner
             .send(record)
             .map_err(|(error, _)| Halt::Retry(format!("cannot write to {topic}: {error}")))?;

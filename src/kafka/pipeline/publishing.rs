@@ -35,8 +35,7 @@ impl OutputLimit {
         if fits_beside(document.url().len() + record.envelope_bytes) {
             return None;
         }
-        let envelope =
-            Outgoing { key: Some(document.url().as_bytes()), value: &[], headers: record.passed_headers() };
+        let envelope = Outgoing::new(Some(document.url().as_bytes()), &[], record.passed_headers());
         if fits_beside(envelope.size()) { None } else { Some(too_large("output", self.capacity)) }
     }
 }
@@ -81,7 +80,7 @@ impl<'a> Publisher<'a> {
         headers.extend(job.as_deref().map(|job| header(record::JOB, job)));
         headers.extend((!output.is_inherited).then(|| header(record::FORMAT, "3")));
         let url = output.document.url();
-        let outgoing = Outgoing { key: Some(url.as_bytes()), value: &self.buffer, headers };
+        let outgoing = Outgoing::new(Some(url.as_bytes()), &self.buffer, headers);
         let partition = partition_of(url, self.producer.layout.changelog.partitions);
         for topic in std::iter::once(&self.options.output).chain(&self.options.state) {
             self.producer.send(topic, Some(partition), &outgoing)?;
@@ -89,8 +88,20 @@ impl<'a> Publisher<'a> {
         Ok(())
     }
 
-    /// Passes `record` to whichever instance owns the routing topic's `partition`.
-    pub fn forward(&mut self, record: &Incoming<'_>, url: &str, partition: i32) -> Step<()> {
+    /// Passes on each record of an envelope, so that all of them share its transaction.
+    pub fn unwrap(&mut self, envelope: &Incoming<'_>, records: &[Vec<u8>]) -> Step<()> {
+        for value in records {
+            match envelope.decode(value, &self.options.decoder) {
+                Ok(Some(update)) => self.forward(envelope, value, update.document.url())?,
+                Ok(None) => {}
+                Err(reason) => self.dead_letter(envelope, value, &reason.to_string())?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes `value`, which `record` has brought, to whichever instance owns `url`.
+    pub fn forward(&mut self, record: &Incoming<'_>, value: &[u8], url: &str) -> Step<()> {
         let source = record.source();
         let mut headers = record.passed_headers();
         headers.extend([
@@ -99,26 +110,27 @@ impl<'a> Publisher<'a> {
             header(record::KIND, record.kind(&self.options.decoder)),
         ]);
         headers.extend(record.job_choice());
-        let value = record.message.payload().unwrap_or_default();
-        let outgoing = Outgoing { key: Some(url.as_bytes()), value, headers };
+        // The time at which it was sent may be its fetch time.
+        let timestamp = self.options.decoder.missing_fetch_time.and(record.timestamp());
+        let outgoing = Outgoing { timestamp, ..Outgoing::new(Some(url.as_bytes()), value, headers) };
         let capacity = self.producer.layout.capacity(&self.options.routing);
         if outgoing.size() > capacity {
-            return self.dead_letter(record, &too_large("routing", capacity));
+            return self.dead_letter(record, value, &too_large("routing", capacity));
         }
         self.tally.forwarded += 1;
+        let partition = partition_of(url, self.producer.layout.changelog.partitions);
         self.producer.send(&self.options.routing, Some(partition), &outgoing)
     }
 
     /// A value too large for one dead letter is split over several, so that no byte of it is lost.
-    pub fn dead_letter(&mut self, record: &Incoming<'_>, reason: &str) -> Step<()> {
+    pub fn dead_letter(&mut self, record: &Incoming<'_>, value: &[u8], reason: &str) -> Step<()> {
         let topic = &self.options.dead_letters;
         let capacity = self.producer.layout.capacity(topic).saturating_sub(ADDED_HEADERS);
         let source = record.source();
         let reason = clipped_reason(reason);
-        let mut envelope =
-            Outgoing { key: record.message.key(), value: &[], headers: record.passed_headers() };
+        let mut envelope = Outgoing::new(record.message.key(), &[], record.passed_headers());
         if envelope.size() > capacity / 2 {
-            envelope = Outgoing { key: None, value: &[], headers: Vec::new() };
+            envelope = Outgoing::new(None, &[], Vec::new());
         }
         envelope.headers.extend([
             header(record::SOURCE, &source),
@@ -126,7 +138,6 @@ impl<'a> Publisher<'a> {
             header(record::KIND, record.kind(&self.options.decoder)),
         ]);
         envelope.headers.extend(record.job_choice());
-        let value = record.message.payload().unwrap_or_default();
         let room = capacity.saturating_sub(envelope.size()).max(1);
         let parts = value.len().div_ceil(room).max(1);
         for index in 0..parts {
@@ -136,7 +147,7 @@ impl<'a> Publisher<'a> {
                 headers.push(header(record::PART, &label));
             }
             let value = &value[index * room..value.len().min((index + 1) * room)];
-            let outgoing = Outgoing { key: envelope.key, value, headers };
+            let outgoing = Outgoing::new(envelope.key, value, headers);
             self.producer.send(topic, None, &outgoing)?;
         }
         let url = record::url_in(value, &self.options.decoder);

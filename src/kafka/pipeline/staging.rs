@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures::executor::block_on;
+use rdkafka::Message;
 
 use super::group::Assignment;
 use super::publishing::OutputLimit;
@@ -13,11 +14,13 @@ use crate::model::Arrival;
 
 /// What becomes of a polled record.
 pub(crate) enum Fate {
-    /// Its value is null.
+    /// Its value is null, or the header of a file.
     Skip,
     Reject(String),
-    /// Another instance owns this Url, which is in this partition.
-    Forward(String, i32),
+    /// Another instance owns this Url.
+    Forward(String),
+    /// It is an envelope of these records.
+    Unwrap(Vec<Vec<u8>>),
     Fold(Arrival),
 }
 
@@ -40,16 +43,24 @@ impl<'a> RecordStager<'a> {
     }
 
     pub fn fate_of(&self, record: &Incoming<'_>) -> Fate {
-        let arrival = match record.decode(&self.shared.options.decoder) {
-            None => return Fate::Skip,
-            Some(Err(reason)) => return Fate::Reject(reason.to_string()),
-            Some(Ok(arrival)) => arrival,
+        let (decoder, Some(value)) = (&self.shared.options.decoder, record.message.payload()) else {
+            return Fate::Skip;
+        };
+        if !record.routed && decoder.is_envelope(value) {
+            return decoder
+                .records_in(value)
+                .map_or_else(|reason| Fate::Reject(reason.to_string()), Fate::Unwrap);
+        }
+        let arrival = match record.decode(value, decoder) {
+            Ok(Some(arrival)) => arrival,
+            Ok(None) => return Fate::Skip,
+            Err(reason) => return Fate::Reject(reason.to_string()),
         };
         let partition = partition_of(arrival.document.url(), self.shared.changelog.partitions);
         if self.assignment.owned.contains(&partition) {
             Fate::Fold(arrival)
         } else {
-            Fate::Forward(arrival.document.url().to_owned(), partition)
+            Fate::Forward(arrival.document.url().to_owned())
         }
     }
 

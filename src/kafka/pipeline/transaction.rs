@@ -143,11 +143,14 @@ impl<'a> Transaction<'a> {
         for (record, fate) in records {
             match fate {
                 Fate::Skip => self.publisher.tally.nulls += 1,
-                Fate::Reject(reason) => self.publisher.dead_letter(&record, &reason)?,
-                Fate::Forward(url, partition) => self.publisher.forward(&record, &url, partition)?,
+                Fate::Reject(reason) => self.publisher.dead_letter(&record, record.value(), &reason)?,
+                Fate::Forward(url) => self.publisher.forward(&record, record.value(), &url)?,
+                Fate::Unwrap(records) => self.publisher.unwrap(&record, &records)?,
                 Fate::Fold(_) => match outcomes.next() {
                     Some(Outcome::Changed(output)) => self.publish_output(&record, output)?,
-                    Some(Outcome::Rejected(reason)) => self.publisher.dead_letter(&record, reason)?,
+                    Some(Outcome::Rejected(reason)) => {
+                        self.publisher.dead_letter(&record, record.value(), reason)?
+                    }
                     _ => {}
                 },
             }

@@ -1,6 +1,7 @@
 //! What our records look like. Names here are part of the stored format.
 
 use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
 
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Header};
@@ -135,9 +136,15 @@ pub(crate) struct Outgoing<'a> {
     pub key: Option<&'a [u8]>,
     pub value: &'a [u8],
     pub headers: Headers<'a>,
+    /// In milliseconds since 1970. Without one, it is the present.
+    pub timestamp: Option<i64>,
 }
 
-impl Outgoing<'_> {
+impl<'a> Outgoing<'a> {
+    pub fn new(key: Option<&'a [u8]>, value: &'a [u8], headers: Headers<'a>) -> Self {
+        Self { key, value, headers, timestamp: None }
+    }
+
     pub fn size(&self) -> usize {
         envelope_bytes(self.key, &self.headers) + self.value.len()
     }
@@ -207,36 +214,47 @@ impl<'a> Incoming<'a> {
         self.ours(KIND).unwrap_or(if input.format == Format::Json { JSON } else { PROTOBUF })
     }
 
-    /// `None` for a null value.
-    pub fn decode(&self, input: &Decoder) -> Option<Result<Arrival>> {
-        let value = self.message.payload()?;
-        let update = |decoder: &Decoder| Ok(Arrival::new(decoder.decode(value)?, input.command()));
-        Some(match self.ours(KIND) {
+    pub fn value(&self) -> &[u8] {
+        self.message.payload().unwrap_or_default()
+    }
+
+    /// In milliseconds since 1970, when it entered Kafka.
+    pub fn timestamp(&self) -> Option<i64> {
+        self.message.timestamp().to_millis()
+    }
+
+    /// `value` is the record's own, or one of the records in its envelope. A header gives `None`.
+    pub fn decode(&self, value: &[u8], input: &Decoder) -> Result<Option<Arrival>> {
+        let sent = || {
+            let milliseconds = self.timestamp().and_then(|time| u64::try_from(time).ok());
+            let sent =
+                milliseconds.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(time)));
+            sent.unwrap_or_else(SystemTime::now)
+        };
+        let update = |decoder: &Decoder| {
+            Ok(decoder.decode_sent(value, sent)?.map(|update| Arrival::new(update, input.command())))
+        };
+        match self.ours(KIND) {
             None => update(input),
             Some(JSON) if self.ours(FORMAT).is_none() => {
                 let missing_text = input.missing_text.unwrap_or(MissingText::Empty);
                 update(&input.clone().format(Format::Json).missing_text(missing_text))
             }
             Some(JSON) => update(&input.clone().format(Format::Json)),
-            Some(IMPORT) => self.import(value, input, Action::Import),
-            Some(REPLACE) => {
-                self.import(value.strip_prefix(REPAIR_MARK).unwrap_or(value), input, Action::Replace)
-            }
-            Some(RESTORE) => self.import(value, input, Action::Restore),
-            Some(PURGE) => command(value, Action::Purge),
-            Some(UNBLOCK) => command(value, Action::Unblock),
+            Some(IMPORT) => self.import(value, input, Action::Import).map(Some),
+            Some(REPLACE) => self
+                .import(value.strip_prefix(REPAIR_MARK).unwrap_or(value), input, Action::Replace)
+                .map(Some),
+            Some(RESTORE) => self.import(value, input, Action::Restore).map(Some),
+            Some(PURGE) => command(value, Action::Purge).map(Some),
+            Some(UNBLOCK) => command(value, Action::Unblock).map(Some),
             Some(_) => update(&input.clone().format(Format::Protobuf)),
-        })
+        }
     }
 
     fn import(&self, value: &[u8], input: &Decoder, action: Action) -> Result<Arrival> {
         let job = job_choice(self.ours(JOB));
-        // Its sender has judged a missing Text already.
-        let decoder = input
-            .clone()
-            .missing_text(MissingText::Empty)
-            .format(Format::Protobuf)
-            .first_fetch_time(FirstFetchTime::Exact);
+        let decoder = input.of_decoded(Format::Protobuf).first_fetch_time(FirstFetchTime::Exact);
         Ok(Arrival::new(decoder.decode(value)?, Command { action, job, ..input.command() }))
     }
 }

@@ -26,8 +26,10 @@ pub(crate) fn sample_input(options: &KafkaOptions) -> Step<Vec<Finding>> {
     for (partition, held) in scanner.extents()? {
         let mut scan = scanner.scan(partition, held.start.max(held.end - OFFSETS_PER_PARTITION)..held.end)?;
         while let Some(message) = scan.next()? {
-            if let Some(value) = message.payload() {
-                sample.add(value, &options.decoder);
+            let (decoder, Some(value)) = (&options.decoder, message.payload()) else { continue };
+            match decoder.is_envelope(value).then(|| decoder.records_in(value)) {
+                Some(Ok(records)) => records.iter().for_each(|record| sample.add(record, decoder)),
+                _ => sample.add(value, decoder),
             }
         }
         if sample.records >= ENOUGH {
@@ -41,7 +43,10 @@ impl Sample {
     fn add(&mut self, value: &[u8], decoder: &Decoder) {
         self.records += 1;
         match decoder.decode(value) {
-            Ok(update) => self.without_text += usize::from(!update.deleted && update.text.is_empty()),
+            Ok(update) => {
+                self.without_text +=
+                    usize::from(!update.deleted && update.text.is_empty() && update.status().is_none())
+            }
             Err(reason) => {
                 let is_in_other_format = match decoder.format {
                     Format::Json => Decoder::new(Format::Protobuf).decode(value).is_ok(),

@@ -71,7 +71,7 @@ impl Sender {
     ) -> impl Future<Output = Result<Place>> + use<> {
         let is_extended = update.deleted || !update.meta.is_empty() || update.is_sighting();
         let input = &self.options.decoder;
-        let mut parcel = if (is_extended && !input.reads_extended_fields()) || !input.sources.is_empty() {
+        let mut parcel = if (is_extended && !input.reads_extended_fields()) || input.reads_other_keys() {
             self.routed(Arrival::new(update, Command::new(Action::Import)))
         } else {
             Parcel {

@@ -46,6 +46,9 @@ pub(crate) enum Fetch {
     Version,
     /// Only that the page is still there.
     Sighting,
+    /// As `Sighting`, because the answer had this HTTP status.
+    #[cfg_attr(not(feature = "files"), allow(dead_code))]
+    Status(u16),
     /// Nothing that counts, under `--missing-text skip`.
     Nothing,
 }
@@ -158,7 +161,12 @@ impl Document {
 
     /// Whether it is a [sighting](Self::sighting).
     pub fn is_sighting(&self) -> bool {
-        self.fetch == Fetch::Sighting
+        matches!(self.fetch, Fetch::Sighting | Fetch::Status(_))
+    }
+
+    /// The HTTP status that has made it a sighting, if one has.
+    pub(crate) fn status(&self) -> Option<u16> {
+        if let Fetch::Status(status) = self.fetch { Some(status) } else { None }
     }
 
     /// Whether the fold is to count it and change nothing.

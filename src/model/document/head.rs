@@ -22,7 +22,8 @@ pub(crate) struct Head {
     pub deleted: bool,
     pub generation: u64,
     pub blocked: bool,
-    /// The latest sighting of a live page if that is above `fetch_time`, and otherwise 0.
+    /// The latest sighting if that is above `fetch_time`, and otherwise 0. A deleted page does not show it, and
+    /// keeps it for a late version that revives the page.
     pub last_seen: u64,
     /// Whether the text was stored in format 1 or 2, where queues kept no receipts. The queues that were fed
     /// then are taken to have it.
@@ -69,6 +70,7 @@ impl Head {
     pub fn document(&self, url: ByteString, text: ByteString, meta: Meta) -> Document {
         let Self { pub_date, fetch_time, first_fetch_time, deleted, generation, blocked, last_seen, .. } =
             *self;
+        let last_seen = if deleted { 0 } else { last_seen };
         let version = Document::of(url, fetch_time, text);
         Document { pub_date, first_fetch_time, meta, deleted, generation, blocked, last_seen, ..version }
     }

@@ -18,7 +18,7 @@ const MAX_GENERATION: u64 = 1 << 53;
 const USUAL_MAX_FUTURE: Duration = Duration::from_secs(86_400);
 
 /// Bounds on updates.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub(crate) url_bytes: usize,
     pub(crate) record_bytes: usize,
@@ -112,8 +112,12 @@ impl Limits {
         if update.url.len() + update.text.len() + meta_bytes > self.record_bytes {
             return Err(self.record_too_large());
         }
-        self.check_time("FetchTime", update.fetch_time)?;
-        self.max_future.map_or(Ok(()), |(ahead, unit)| check_against_clock(update.fetch_time, ahead, unit))
+        self.check_fetch_time(update.fetch_time)
+    }
+
+    pub(crate) fn check_fetch_time(&self, time: u64) -> Result<()> {
+        self.check_time("FetchTime", time)?;
+        self.max_future.map_or(Ok(()), |(ahead, unit)| check_against_clock(time, ahead, unit))
     }
 
     /// Says why `fetch_time` cannot be in `unit`, which the user has named, if it cannot.

@@ -118,6 +118,21 @@ pub(crate) async fn advance(
     Ok((mark, progress))
 }
 
+/// Returns once all input that was accepted before this call is folded. It needs a tokio runtime.
+#[cfg(feature = "kafka")]
+pub(crate) async fn await_fold(instances: &dyn Instances) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(600);
+    let (started, mut mark) = (std::time::Instant::now(), None);
+    while started.elapsed() < PATIENCE {
+        match advance(instances, &[], mark).await? {
+            (_, progress) if progress.is_done => return Ok(()),
+            (reached, _) => mark = Some(reached),
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Err(Error::Unavailable(format!("the input is not folded after {PATIENCE:?}; run `docfold wait` first")))
+}
+
 fn followers(feeds: &[Feed]) -> Vec<String> {
     let following =
         feeds.iter().filter(|feed| feed.follows != Follows::Nothing).cloned().map(Interest::Queue);

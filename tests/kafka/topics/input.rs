@@ -4,7 +4,10 @@ use docfold::codec::Format;
 use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 
+use serde_json::{Value, json};
+
 use crate::support::deployment::{Deployment, Keys, header};
+use crate::support::eventually;
 use crate::support::process::Sandbox;
 use crate::support::updates::doc;
 use crate::support::web::json;
@@ -96,4 +99,60 @@ fn check_tries_the_newest_input_and_names_the_right_format() {
         deployment.send_raw(Some(b"\xff"), OwnedHeaders::new());
         assert!(check(&deployment).ok().contains("WARN 1 of 3 recent records"));
     }
+}
+
+#[test]
+fn envelopes_statuses_and_missing_times_are_read_on_two_instances_and_a_sweep_covers_both() {
+    let mut deployment = Deployment::new(4);
+    deployment.format = Format::Json;
+    let flags = "--records data --fetch-time now --time-unit ms --missing-text empty";
+    let mut daemons = [(); 2].map(|()| deployment.running(flags));
+    let web = daemons[0].web();
+    let mut first: Vec<_> =
+        (0..8).map(|page| json!({"Url": page.to_string(), "FetchTime": 1, "Text": "t"})).collect();
+    first.push(json!({"Text": "no Url"}));
+    deployment.send_raw(Some(json!({"data": first}).to_string().as_bytes()), OwnedHeaders::new());
+    deployment.drained();
+    let letters = deployment.read(&format!("{}-dead-letters", deployment.output));
+    assert!(letters.len() == 1 && letters[0].payload() == Some(br#"{"Text":"no Url"}"#));
+
+    for record in
+        [json!({"Url": "0", "status": 404}), json!({"data": [{"Url": "1", "status": 503, "Text": "Oops"}]})]
+    {
+        deployment.send_raw(Some(record.to_string().as_bytes()), OwnedHeaders::new());
+    }
+    json(web.post("/v1/documents", r#"{"Url":"2","status":304}"#), 202);
+    let sweep = json!({"prefix": "", "not_seen_since": 2, "max_share": 0.8}).to_string();
+    let swept = eventually("both instances answer", || {
+        web.post("/v1/documents/sweep", sweep.clone())
+            .send()
+            .ok()?
+            .error_for_status()
+            .ok()?
+            .json::<Value>()
+            .ok()
+    });
+    assert_eq!(swept, json!({"matched": 5, "live": 7, "over_max_share": false}));
+    let live = web.run("export").ok();
+    let live: Vec<&str> = live.lines().filter(|line| !line.contains("Deleted")).collect();
+    assert!(
+        live.len() == 2
+            && live.iter().all(|line| line.contains(r#""Text":"t""#) && line.contains("LastSeen"))
+    );
+}
+
+#[test]
+fn in_protobuf_a_status_is_read_from_its_field_and_counted() {
+    let deployment = Deployment::new(1);
+    let mut daemon = deployment.running("--field Status=6");
+    for (update, status) in [(doc("u", 1, "words"), b"\x30\xc8\x01"), (doc("u", 2, "Oops"), b"\x30\xf7\x03")]
+    {
+        deployment.send_raw(Some(&[&deployment.encode(&update)[..], status].concat()), OwnedHeaders::new());
+    }
+    let web = daemon.web();
+    json(web.post("/v1/documents", r#"{"Url":"u","FetchTime":3}"#), 202);
+    deployment.drained();
+    let last = deployment.states().pop().unwrap();
+    assert_eq!((&last["Text"], &last["LastSeen"]), (&json!("words"), &json!(3)));
+    assert_eq!(web.stats()["documents"]["statuses"], json!({"5xx": 1}));
 }

@@ -8,7 +8,7 @@ use crate::support::updates::parse;
 use crate::support::web::json;
 
 const REVISITED: &str = r#"{"Url":"kept","FetchTime":1,"Text":"first"}
-{"Url":"kept","FetchTime":2,"status":304}
+{"Url":"kept","FetchTime":2,"etag":"1"}
 {"Url":"emptied","FetchTime":1,"Text":"first"}
 {"Url":"emptied","FetchTime":2,"Text":""}
 {"Url":"unseen","FetchTime":2,"Text":null}
@@ -78,23 +78,21 @@ fn the_flags_mean_the_same_for_fold_import_put_and_the_daemon() {
 }
 
 #[test]
-fn the_daemon_or_its_client_can_skip_and_both_count() {
+fn a_client_skips_by_its_own_setting_or_the_daemons_and_counts_that() {
     let sandbox = Sandbox::new();
     sandbox.write("in", REVISITED);
     let skip = "--missing-text skip";
-    for (of_daemon, of_client, skipped, erased) in
-        [(skip, "", 2, 1), ("", skip, 0, 1), ("", "", 0, 1), ("--missing-text empty", "", 0, 2)]
+    let (empty, keep) = ("--missing-text empty", "--missing-text keep");
+    for (of_daemon, of_client, erased) in
+        [(skip, "", 1), ("", skip, 1), ("", "", 1), (empty, "", 2), (empty, keep, 1)]
     {
         let mut daemon = Daemon::started(of_daemon);
         let web = daemon.web();
         let put = sandbox.run(&format!("doc put in --server {} {of_client}", web.base));
-        assert_eq!(put.stderr.contains("skipped 2"), of_client == skip, "{put:?}");
+        assert_eq!(put.stderr.contains("skipped 2"), [of_daemon, of_client].contains(&skip), "{put:?}");
         let stats = web.stats()["documents"].take();
-        assert_eq!(
-            put.ok().matches("skipped").count() as u64,
-            skipped + stats["unmatched"].as_u64().unwrap()
-        );
-        assert_eq!([&stats["skipped"], &stats["erased"]], [skipped, erased]);
+        assert_eq!(stats["unmatched"], put.ok().matches("skipped").count());
+        assert_eq!(stats["erased"], erased);
         assert_eq!(
             json(web.get("/v1/documents?url=kept"), 200)["Text"],
             if erased > 1 { "" } else { "first" }

@@ -1,4 +1,5 @@
 //! Reading records.
 
-pub(crate) mod input;
+pub(crate) mod crawls;
+mod input;
 pub(crate) mod limits;

@@ -2,4 +2,5 @@
 
 pub(crate) mod in_step;
 pub(crate) mod pages;
-pub(crate) mod takedowns;
+pub(crate) mod sweeps;
+mod takedowns;
