@@ -86,6 +86,6 @@ bench-scale:
 soak minutes="20":
     cargo bench --bench soak -- {{ minutes }}
 
-# Compare with Kafka Streams, BullMQ, River, Graphile Worker and direct indexing; `just bench quick` takes a few minutes
+# Compare with Kafka Streams, DuckDB, BullMQ, River, Graphile Worker and direct indexing; `just bench quick` takes a few minutes
 bench *parts:
     cargo bench --bench compare -- {{ parts }}

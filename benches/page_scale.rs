@@ -1,4 +1,4 @@
-//! Measures how listings, statistics, `doc verify` and a reprocessing grow with the number of pages.
+//! Measures how listings, statistics, `doc verify`, a reprocessing and a sweep grow with the number of pages.
 //!
 //! `cargo bench --bench page_scale [-- URLS]`
 
@@ -80,8 +80,10 @@ fn main() {
             1,
         );
 
+        let sweep = format!("$docfold doc sweep --prefix= --not-seen-since {}", urls / 10);
+        measure("doc sweep of a tenth", &mut daemon, &sweep, 1);
         let stats = web.stats();
-        assert_eq!(stats["documents"]["live_pages"], urls);
+        assert_eq!(stats["documents"]["live_pages"], urls - urls / 10 + 1);
         let pending = &stats["queues"]["default"]["pages"]["pending"];
         println!(
             "  the statistics, with {pending} pages pending: {} µs",

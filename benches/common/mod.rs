@@ -61,8 +61,13 @@ pub fn size_argument() -> Option<u64> {
 
 /// The processor time that a live process has used, on Linux.
 pub fn cpu_seconds(pid: u32) -> f64 {
+    cpu_seconds_of(Path::new(&format!("/proc/{pid}")))
+}
+
+/// As `cpu_seconds`, for the directory of a process or a thread.
+pub fn cpu_seconds_of(directory: &Path) -> f64 {
     const TICKS_A_SECOND: f64 = 100.0;
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let stat = std::fs::read_to_string(directory.join("stat")).unwrap();
     let fields = stat.rsplit(") ").next().unwrap().split(' ');
     fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / TICKS_A_SECOND).sum()
 }

@@ -1,4 +1,4 @@
-//! docfold beside Kafka Streams, BullMQ, River and Graphile Worker. `docs/performance.md` has the method.
+//! docfold beside Kafka Streams, DuckDB, BullMQ, River and Graphile Worker. `docs/performance.md` has the method.
 //!
 //! `just bench [quick] [once] [alone] [PART...]`, where a part is one of [`PARTS`].
 //!
@@ -16,10 +16,12 @@ mod contender;
 mod corpus;
 mod documents;
 mod failover;
+mod files;
 mod index;
 mod jobs;
 mod latency;
 mod report;
+mod threads;
 mod topics;
 mod workload;
 
@@ -41,7 +43,8 @@ struct Plan {
     contenders: &'static [&'static str],
 }
 
-const PARTS: [&str; 9] = ["hot", "cold", "small", "pages", "corpus", "latency", "failover", "jobs", "index"];
+const PARTS: [&str; 11] =
+    ["hot", "cold", "small", "pages", "corpus", "latency", "failover", "threads", "jobs", "index", "files"];
 
 fn peer(arguments: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run.sh"));
@@ -63,13 +66,15 @@ fn main() {
         contenders: if given("alone") { &[DOCFOLD] } else { &[DOCFOLD, STREAMS] },
     };
     let wanted = |part: &str| given(part) || !PARTS.into_iter().any(given);
-    if !given("alone") && PARTS.into_iter().any(|part| part != "index" && wanted(part)) {
+    if !given("alone")
+        && PARTS.into_iter().any(|part| !["threads", "index", "files"].contains(&part) && wanted(part))
+    {
         assert!(peer(&["build"]).status().unwrap().success());
         assert!(peer(&["versions"]).status().unwrap().success());
     }
 
     let mut report = Report::default();
-    if PARTS.into_iter().any(|part| !["jobs", "index"].contains(&part) && wanted(part)) {
+    if PARTS.into_iter().any(|part| !["threads", "jobs", "index", "files"].contains(&part) && wanted(part)) {
         documents::warm_the_broker();
     }
     for workload in WORKLOADS.into_iter().filter(|workload| wanted(workload.name)) {
@@ -86,6 +91,12 @@ fn main() {
     }
     if wanted("failover") {
         failover::compare(&plan, &COLD.scaled(&plan), &mut report);
+    }
+    if wanted("threads") {
+        threads::measure(&plan, &HOT.scaled(&plan));
+    }
+    if wanted("files") {
+        files::compare(&plan, &mut report);
     }
     if wanted("jobs") {
         jobs::compare(&plan, &jobs::Selection::of(&arguments), &mut report);

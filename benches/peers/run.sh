@@ -8,9 +8,11 @@
 #   run.sh river POSTGRES_URL JOBS THREADS BATCH
 #   run.sh graphile POSTGRES_URL JOBS THREADS BATCH
 #   run.sh index DOCFOLD CORPUS RUNS
+#   run.sh duckdb
 #
 # streams runs until SIGTERM. Options in STREAMS_JAVA_OPTIONS override its JVM settings.
 # bullmq, river and graphile print the seconds from the first submit to the last stored completion.
+# duckdb installs that program, and prints its path.
 # They submit BATCH jobs in each call, and use their call for a single job if BATCH is 1.
 set -eu
 
@@ -18,6 +20,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 root=$(cd "$here/../.." && pwd)
 out=$root/target/peers
 lib=$out/streams/lib
+DUCKDB_VERSION=2.0.1
 
 usage() {
     sed -n 's/^#   /usage: /p' "$0" >&2
@@ -53,6 +56,7 @@ build() {
 
 versions() {
     echo "Kafka Streams $(sed -n '/>kafka-streams</{n;s/[^0-9.]//gp;}' "$here/streams/pom.xml")"
+    echo "DuckDB $DUCKDB_VERSION"
     echo "BullMQ $(sed -n 's/.*"bullmq": "\(.*\)".*/\1/p' "$here/bullmq/package.json")"
     echo "River $(sed -n 's|.*riverqueue/river v||p' "$here/river/go.mod")"
     echo "Graphile Worker $(sed -n 's/.*"graphile-worker": "\(.*\)".*/\1/p' "$here/graphile/package.json")"
@@ -108,6 +112,12 @@ index)
     python3 -m venv "$out/python"
     "$out/python/bin/pip" install -q -r "$root/benches/index/requirements.txt" >&2
     exec "$out/python/bin/python" -B "$root/benches/index/run.py" "$@"
+    ;;
+duckdb)
+    python3 -m venv "$out/python"
+    "$out/python/bin/pip" install -q "duckdb-cli==$DUCKDB_VERSION" >&2
+    # The command in bin/ is a Python script, whose start is not to count against DuckDB.
+    find "$out/python/lib" -path '*/duckdb_cli/*' -name duckdb -type f
     ;;
 river) exec "$out/river" "$@" ;;
 *) usage ;;

@@ -13,6 +13,8 @@ pub(crate) mod outbox;
 pub(crate) mod pages;
 mod rule;
 mod sink;
+#[cfg(feature = "cli-fold")]
+pub(crate) mod sorting;
 
 #[cfg(feature = "http")]
 pub(crate) use activity::RecentReject;

@@ -34,7 +34,7 @@ pub struct FileSourceBuilder {
 }
 
 /// Where a record was read: the index of its input, and its position there.
-type Origin = (usize, u64);
+pub(crate) type Origin = (usize, u64);
 
 /// Documents that were read together, and the room that they take until they are received.
 struct Parcel {
@@ -193,6 +193,47 @@ impl FileSource {
     }
 }
 
+impl FileSource {
+    /// The documents that are ready, each with where it was read. They are none only at the end.
+    pub(crate) async fn receive_located(&mut self) -> Result<Vec<(Document, Origin)>> {
+        let mut ready = Vec::new();
+        self.queue.recv_many(&mut ready, usize::MAX).await;
+        let mut documents = Vec::new();
+        for parcel in ready {
+            match parcel {
+                Ok(parcel) => {
+                    self.shared.room.add_permits(parcel.room);
+                    documents.extend(parcel.documents);
+                }
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        self.failure.take_if(|_| documents.is_empty()).map_or(Ok(documents), Err)
+    }
+
+    /// Sets aside a valid update that its page has rejected.
+    pub(crate) fn rejecter(&self) -> impl Fn(Origin, &Document, Error) -> Result<()> + Send + use<> {
+        let shared = self.shared.clone();
+        move |(input, position), update, reason| {
+            shared.set_aside(Reject::of_update(
+                &shared.names[input],
+                position,
+                update,
+                &reason,
+                shared.format,
+            ))
+        }
+    }
+
+    /// What `receive_located` has given, as a delivery.
+    pub(crate) fn delivery_of(&self, located: Vec<(Document, Origin)>) -> Option<Delivery> {
+        let (documents, origins): (Vec<Document>, Vec<Origin>) = located.into_iter().unzip();
+        let reject = self.rejecter();
+        let delivery = (!documents.is_empty()).then(|| Delivery::of(documents, self.command))?;
+        Some(delivery.on_reject(move |index, update, reason| reject(origins[index], update, reason)))
+    }
+}
+
 impl Drop for FileSource {
     fn drop(&mut self) {
         self.shared.room.close();
@@ -202,27 +243,7 @@ impl Drop for FileSource {
 #[async_trait]
 impl Source for FileSource {
     async fn receive(&mut self) -> Result<Option<Delivery>> {
-        let mut ready = Vec::new();
-        self.queue.recv_many(&mut ready, usize::MAX).await;
-        let keep = |item: Result<_>| item.map_err(|error| self.failure = Some(error)).ok();
-        let parcels: Vec<Parcel> = ready.into_iter().filter_map(keep).collect();
-        if parcels.is_empty() {
-            return self.failure.take().map_or(Ok(None), Err);
-        }
-        self.shared.room.add_permits(parcels.iter().map(|parcel| parcel.room).sum());
-        let (documents, origins): (Vec<Document>, Vec<Origin>) =
-            parcels.into_iter().flat_map(|parcel| parcel.documents).unzip();
-        let delivery = Delivery::of(documents, self.command);
-        let shared = self.shared.clone();
-        Ok(Some(delivery.on_reject(move |index, update, reason| {
-            let (input, position) = origins[index];
-            shared.set_aside(Reject::of_update(
-                &shared.names[input],
-                position,
-                update,
-                &reason,
-                shared.format,
-            ))
-        })))
+        let located = self.receive_located().await?;
+        Ok(self.delivery_of(located))
     }
 }

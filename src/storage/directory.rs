@@ -228,7 +228,7 @@ pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-pub(super) fn check_space(path: &Path, needed: u64) -> Result<()> {
+pub(crate) fn check_space(path: &Path, needed: u64) -> Result<()> {
     let free = free_bytes(path).map_err(|error| io_error(path, &error))?;
     if free >= needed {
         return Ok(());

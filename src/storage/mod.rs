@@ -12,6 +12,8 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use directory::Role;
+#[cfg(feature = "cli-fold")]
+pub(crate) use directory::check_space;
 pub use documents::DocumentStore;
 pub(crate) use documents::StoreOptions;
 pub(crate) use documents::outbox::OutboxWriter;

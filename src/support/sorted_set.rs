@@ -57,7 +57,7 @@ impl SortedSet {
     pub fn sorted(mut self) -> io::Result<impl Iterator<Item = io::Result<String>>> {
         self.spill()?;
         let file = Arc::new(self.file);
-        let runs = self.runs.into_iter().map(|run| BufReader::new(SortedRun(file.clone(), run)).split(END));
+        let runs = self.runs.into_iter().map(|run| BufReader::new(FilePart(file.clone(), run)).split(END));
         // An error sorts first, and so ends the merge at once.
         let merged = runs.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok());
         let distinct = merged.dedup_by(|a, b| matches!((a, b), (Ok(a), Ok(b)) if a == b));
@@ -65,9 +65,10 @@ impl SortedSet {
     }
 }
 
-struct SortedRun(Arc<File>, Range<u64>);
+/// Reads a range of a file that has other readers.
+pub(crate) struct FilePart(pub Arc<File>, pub Range<u64>);
 
-impl Read for SortedRun {
+impl Read for FilePart {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
         let read = self.0.read_at(&mut buffer[..wanted], self.1.start)?;

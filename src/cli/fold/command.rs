@@ -1,25 +1,18 @@
 //! `docfold fold`.
 
-use std::io;
 use std::path::Path;
 
-use async_trait::async_trait;
 use clap::Args;
-use futures::{StreamExt, TryStreamExt, stream};
 
+use super::finals;
 use super::input::{Input, InputArgs};
-use super::output::{OutputArgs, write_all};
+use super::output::OutputArgs;
 use crate::cli::settings::{RecordSettings, StorageSettings};
 use crate::cli::terminal::signals::Signals;
+use crate::cli::terminal::stderr;
 use crate::cli::{Ending, Usage};
-use crate::documents::{Delivery, Documents, Output, Sink, Source, Summary};
+use crate::documents::Documents;
 use crate::service::delivery::log::StoreLog;
-use crate::support::error::{Error, Result};
-use crate::support::sorted_set::SortedSet;
-
-const URL_SET_BYTES: usize = 16 << 20;
-/// Each may hold a record of the largest size.
-const LOOKUPS_AT_ONCE: usize = 16;
 
 /// Fold files or standard input to standard output
 ///
@@ -60,19 +53,20 @@ impl Fold {
         }
         let builder = self.storage.documents(self.records.limits()?);
         let scratch;
-        let (documents, directory) = match &self.storage.data {
+        let documents = match &self.storage.data {
             Some(data) => {
                 let documents = builder.open(data).await?;
                 StoreLog::of(&documents).keep_for_new_queues().await?;
-                (documents, data.as_path())
+                documents
             }
+            None if self.only_final => return self.write_final(None, signals).await,
             None => {
                 scratch = crate::cli::settings::scratch()?;
-                (builder.open_cache(scratch.path(), "this run's input".into()).await?, scratch.path())
+                builder.open_cache(scratch.path(), "this run's input".into()).await?
             }
         };
         let ending = if self.only_final {
-            self.write_final(&documents, directory, signals).await
+            self.write_final(Some(&documents), signals).await
         } else {
             self.write_changes(&documents, signals).await
         };
@@ -94,61 +88,23 @@ impl Fold {
         }
     }
 
-    async fn write_final(
-        &self,
-        documents: &Documents,
-        directory: &Path,
-        signals: Signals,
-    ) -> anyhow::Result<Ending> {
+    /// `documents` are those of --data.
+    async fn write_final(&self, documents: Option<&Documents>, signals: Signals) -> anyhow::Result<Ending> {
         let (file, replacement) = self.output.whole()?;
         let mut sink = self.output.sink(file)?;
-        let urls = SortedSet::new(directory, URL_SET_BYTES).map_err(spill_error)?;
-        let mut noted =
-            Noted { input: self.start_input(signals)?.needed_whole(self.output.path().is_some()), urls };
-        let summary: Summary = documents.pump(&mut noted, &mut Discard).await?;
-        let Noted { input, urls } = noted;
+        let mut input = self.start_input(signals)?.needed_whole(self.output.path().is_some());
+        let written = match documents.zip(self.storage.data.as_deref()) {
+            Some((documents, data)) => finals::by_lookups(&mut input, documents, data, &mut sink).await,
+            None => finals::by_sorting(&mut input, &self.storage, &mut sink).await,
+        };
+        if sink.is_broken_pipe() {
+            return Ok(Ending::Done);
+        }
+        let (summary, count) = written?;
         if input.interruption().is_none() {
-            let lookups = stream::iter(urls.sorted().map_err(spill_error)?)
-                .map(async |url| documents.get(&url.map_err(spill_error)?).await);
-            let finals = lookups.buffered(LOOKUPS_AT_ONCE).try_filter_map(async |document| Ok(document));
-            match write_all(finals, &mut sink).await {
-                Err(_) if sink.is_broken_pipe() => return Ok(Ending::Done),
-                written => {
-                    crate::cli::terminal::stderr::note(format_args!("wrote {} final documents", written?))
-                }
-            }
+            stderr::note(format_args!("wrote {count} final documents"));
             replacement.finish()?;
         }
         Ok(input.finish(summary))
-    }
-}
-
-fn spill_error(error: io::Error) -> Error {
-    Error::Storage(format!("cannot keep the list of Urls for --final: {error}"))
-}
-
-/// A source that notes the Urls that pass through it.
-struct Noted {
-    input: Input,
-    urls: SortedSet,
-}
-
-#[async_trait]
-impl Source for Noted {
-    async fn receive(&mut self) -> Result<Option<Delivery>> {
-        let delivery = self.input.receive().await?;
-        let mut documents = delivery.iter().flat_map(Delivery::documents);
-        documents.try_for_each(|document| self.urls.insert(document.url())).map_err(spill_error)?;
-        Ok(delivery)
-    }
-}
-
-/// A sink for commands that want only the stored state.
-pub(crate) struct Discard;
-
-#[async_trait]
-impl Sink for Discard {
-    async fn publish(&mut self, _: Vec<Output>) -> Result<()> {
-        Ok(())
     }
 }

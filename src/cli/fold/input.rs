@@ -16,11 +16,9 @@ use crate::cli::terminal::signals::Signals;
 use crate::cli::terminal::stderr;
 use crate::cli::{Ending, Usage};
 use crate::codec::{Decoder, Format, Reject};
-#[cfg(feature = "cli")]
-use crate::documents::Document;
-use crate::documents::{Delivery, ImportOptions, Source, Summary};
-use crate::file::FileSource;
+use crate::documents::{Delivery, Document, ImportOptions, Source, Summary};
 use crate::file::inputs::files_in;
+use crate::file::{FileSource, Origin};
 use crate::support::error::{Error, Result};
 
 /// How many rejects are logged.
@@ -169,7 +167,7 @@ impl InputArgs {
 
 /// A file source that shows progress, and ends early on a signal.
 pub(crate) struct Input {
-    source: FileSource,
+    pub source: FileSource,
     bar: ProgressBar,
     signals: Signals,
     /// Whether the input has an end of its own. For a pipe, a signal is the usual way to finish.
@@ -204,6 +202,20 @@ impl Input {
         Ok(None)
     }
 
+    /// The next documents, each with where it was read. They are none only at the end.
+    pub async fn receive_located(&mut self) -> Result<Vec<(Document, Origin)>> {
+        self.bar.set_position(self.source.bytes_read());
+        tokio::select! {
+            biased;
+            () = self.signals.wait() => {
+                self.stopped = true;
+                self.source.stop();
+                self.source.receive_located().await
+            }
+            located = self.source.receive_located() => located,
+        }
+    }
+
     /// The signal that left part of a file unread.
     pub fn interruption(&self) -> Option<u8> {
         self.signals.received().filter(|_| self.stopped && self.finite)
@@ -234,16 +246,8 @@ impl Input {
 #[async_trait]
 impl Source for Input {
     async fn receive(&mut self) -> Result<Option<Delivery>> {
-        self.bar.set_position(self.source.bytes_read());
-        let delivery = tokio::select! {
-            biased;
-            () = self.signals.wait() => {
-                self.stopped = true;
-                self.source.stop();
-                self.source.receive().await?
-            }
-            delivery = self.source.receive() => delivery?,
-        };
+        let located = self.receive_located().await?;
+        let delivery = self.source.delivery_of(located);
         Ok(match self.import {
             Some(options) => delivery.map(|delivery| delivery.with_options(options)),
             None => delivery,

@@ -1,17 +1,18 @@
 //! Where `fold` and `export` write.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use async_trait::async_trait;
+use atomic_write_file::AtomicWriteFile;
 use clap::Args;
-use futures::{Stream, StreamExt};
-use tempfile::TempPath;
+use futures::{Stream, TryStreamExt};
 
 use super::input::{is_dash, standard};
 use crate::codec::Format;
+use crate::documents::{Output, Sink};
 use crate::file::FileSink;
 use crate::model::Document;
 use crate::support::error::Result;
@@ -28,16 +29,14 @@ pub(crate) struct OutputArgs {
     pub output_format: Format,
 }
 
-/// A file that takes the place of the old one only once it is complete.
-pub(crate) struct Replacement(Option<(TempPath, PathBuf)>);
+/// A file that takes the place of the old one only once it is complete. Until then it has no name, so not even a
+/// kill leaves it behind.
+pub(crate) struct Replacement(Option<(AtomicWriteFile, PathBuf)>);
 
 impl Replacement {
     pub fn finish(self) -> anyhow::Result<()> {
         let Some((draft, target)) = self.0 else { return Ok(()) };
-        let synced = File::open(&draft).and_then(|file| file.sync_all());
-        synced
-            .and_then(|()| Ok(draft.persist(&target)?))
-            .with_context(|| format!("cannot write to {}", target.display()))
+        draft.commit().with_context(|| format!("cannot write to {}", target.display()))
     }
 }
 
@@ -81,12 +80,9 @@ impl OutputArgs {
         let Some(target) = self.path().filter(|_| existing.as_ref().is_none_or(Metadata::is_file)) else {
             return Ok((self.truncated()?, Replacement(None)));
         };
-        let permissions = existing.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let directory =
-            target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let draft =
-            tempfile::Builder::new().prefix(".docfold-").permissions(permissions).tempfile_in(directory);
-        let (file, draft) = draft.with_context(|| format!("cannot write to {}", self.name()))?.into_parts();
+        let opened =
+            AtomicWriteFile::open(target).and_then(|draft| Ok((draft.as_file().try_clone()?, draft)));
+        let (file, draft) = opened.with_context(|| format!("cannot write to {}", self.name()))?;
         Ok((file, Replacement(Some((draft, target.to_owned())))))
     }
 
@@ -96,21 +92,63 @@ impl OutputArgs {
     }
 }
 
+/// Collects documents into batches that are worth a write.
+#[derive(Default)]
+pub(super) struct Batcher {
+    batch: Vec<Document>,
+    bytes: usize,
+    /// All that have been added.
+    pub count: u64,
+}
+
+impl Batcher {
+    /// Returns the batch once it is full.
+    pub fn add(&mut self, document: Document) -> Option<Vec<Document>> {
+        self.bytes += document.size() + size_of::<Document>();
+        self.count += 1;
+        self.batch.push(document);
+        if self.bytes < BATCH_BYTES {
+            return None;
+        }
+        self.bytes = 0;
+        Some(std::mem::take(&mut self.batch))
+    }
+
+    pub fn rest(self) -> Vec<Document> {
+        self.batch
+    }
+}
+
 /// Writes all of `documents`, and returns how many there were.
 pub(crate) async fn write_all(
     documents: impl Stream<Item = Result<Document>>,
     sink: &mut FileSink,
 ) -> Result<u64> {
     let mut documents = std::pin::pin!(documents);
-    let (mut batch, mut bytes, mut count) = (Vec::new(), 0, 0);
-    while let Some(document) = documents.next().await.transpose()? {
-        bytes += document.size() + size_of::<Document>();
-        count += 1;
-        batch.push(document);
-        if bytes >= BATCH_BYTES {
-            sink.write(std::mem::take(&mut batch)).await?;
-            bytes = 0;
-        }
+    let (mut batcher, mut full) = (Batcher::default(), Some(Vec::new()));
+    // One batch is written while the next is read.
+    while let Some(batch) = full {
+        let next = async {
+            while let Some(document) = documents.try_next().await? {
+                if let Some(batch) = batcher.add(document) {
+                    return Ok(Some(batch));
+                }
+            }
+            Ok(None)
+        };
+        let (written, next) = tokio::join!(sink.write(batch), next);
+        full = written.and(next)?;
     }
-    sink.write(batch).await.map(|()| count)
+    let count = batcher.count;
+    sink.write(batcher.rest()).await.map(|()| count)
+}
+
+/// A sink for commands that want only the stored state.
+pub(crate) struct Discard;
+
+#[async_trait]
+impl Sink for Discard {
+    async fn publish(&mut self, _: Vec<Output>) -> Result<()> {
+        Ok(())
+    }
 }

@@ -8,6 +8,8 @@ use super::meta::Meta;
 use crate::model::{Digest, Document, Head, MARKER_START, Marker};
 
 pub(crate) const MAX_LISTING: usize = 1000;
+/// The most pages in one step of an export. Their bytes bound it too.
+const EXPORT_STEP: usize = 4096;
 
 /// Which pages to list or to export. By default, all that are not deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,7 +51,7 @@ impl Scan {
     }
 
     pub fn export(range: UrlRange) -> Self {
-        Self { range: range.deleted(true), limit: MAX_LISTING, with_text: true }
+        Self { range: range.deleted(true), limit: EXPORT_STEP, with_text: true }
     }
 
     /// Whether `document` belongs in the result. An export has one marker for each blocked prefix, so that a

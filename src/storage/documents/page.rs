@@ -3,9 +3,8 @@
 //! Keys have that order, except among long Urls that start alike. Such a group is read to its end for
 //! each page that it is on, and only its smallest Urls are kept.
 
-use std::collections::BTreeMap;
-
 use bytestring::ByteString;
+use lsm_tree::Slice;
 
 use super::DocumentStore;
 use super::layout::{self, ordered_part};
@@ -20,7 +19,8 @@ const LISTING_SKIPS: usize = 20_000;
 /// The smallest Urls of those that it is offered.
 #[derive(Default)]
 struct Page {
-    documents: BTreeMap<ByteString, (Head, Document)>,
+    /// In the order of their Urls.
+    documents: Vec<(Head, Document)>,
     limit: usize,
     bytes: usize,
     /// The smallest Url that did not fit. Taking a greater one would leave a gap.
@@ -33,13 +33,15 @@ impl Page {
             return;
         }
         self.bytes += document.size();
-        self.documents.insert(document.url.clone(), (head, document));
+        // Only long Urls come out of order, so the search is from the end.
+        let before = self.documents.iter().rposition(|(_, other)| other.url < document.url);
+        self.documents.insert(before.map_or(0, |index| index + 1), (head, document));
         while self.documents.len() > 1
             && (self.documents.len() > self.limit || self.bytes > PAGE_BYTES)
-            && let Some((url, (_, document))) = self.documents.pop_last()
+            && let Some((_, document)) = self.documents.pop()
         {
             self.bytes -= document.size();
-            self.left_out = Some(url);
+            self.left_out = Some(document.url);
         }
     }
 
@@ -73,6 +75,10 @@ impl DocumentStore {
                     skipped += 1;
                 }
             }
+            // An export's steps may have any length, and one that ends here has read nothing in vain.
+            if scan.with_text && bytes > PAGE_BYTES / 2 {
+                return Ok(Scanned { pages, next: Some(step.range.after) });
+            }
         }
     }
 
@@ -81,11 +87,11 @@ impl DocumentStore {
         let UrlRange { prefix, after, .. } = &scan.range;
         let key_prefix = layout::key_prefix(prefix);
         let mut page = Page { limit: scan.limit, ..Page::default() };
-        let mut last_key = layout::key_prefix(after.max(prefix));
+        let mut last_key = Slice::from(layout::key_prefix(after.max(prefix)));
         // A scan starts above its key, and the prefix may be a Url itself.
         let mut entries = Vec::new();
         if let Some(value) = self.records.get(&last_key)? {
-            entries.push((last_key.as_slice().into(), value));
+            entries.push((last_key.clone(), value));
         }
         entries.extend(self.records.scan(&last_key, scan.limit)?);
         'scanning: while !entries.is_empty() {
@@ -99,14 +105,14 @@ impl DocumentStore {
                 if document.url() > after.as_str() && document.url().starts_with(prefix) {
                     page.offer(head, document);
                 }
-                last_key = key.to_vec();
+                last_key = key;
             }
             if page.is_full() && !layout::may_share_its_start(&last_key) {
                 break;
             }
             entries = self.records.scan(&last_key, scan.limit)?;
         }
-        Ok(page.documents.into_values().collect())
+        Ok(page.documents)
     }
 
     /// Gives `visit` every document, in order.
@@ -124,6 +130,8 @@ impl DocumentStore {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Verdict};
-use lsm_tree::{AbstractTree, AnyTree, BlobFile, InternalValue, Slice, Table};
+use lsm_tree::{AbstractTree, AnyTree, BlobFile, Slice, Table};
 use prost::encoding::decode_varint;
 
 use super::Fault;
@@ -26,32 +26,37 @@ const HEADER_BYTES: u64 = 38;
 pub(super) type FileId = u64;
 
 /// A table's entry for a value in a blob file.
-struct Pointer {
-    key: Slice,
-    file: FileId,
+pub(super) struct Pointer {
+    pub key: Slice,
+    pub file: FileId,
+    pub offset: u64,
     /// All that the blob takes in that file.
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Pointer {
     /// `lsm-tree` writes the offset, the file and the length as varints.
-    fn of(entry: InternalValue) -> lsm_tree::Result<Self> {
-        let mut fields = &entry.value[..];
+    pub fn of(key: Slice, mut fields: &[u8]) -> lsm_tree::Result<Self> {
         let mut next =
             || decode_varint(&mut fields).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error));
-        let (_offset, file, length) = (next()?, next()?, next()?);
-        let key = entry.key.user_key;
-        Ok(Self { bytes: HEADER_BYTES + key.len() as u64 + length, key, file })
+        let (offset, file, length) = (next()?, next()?, next()?);
+        Ok(Self { bytes: HEADER_BYTES + key.len() as u64 + length, key, file, offset })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + self.bytes
     }
 }
 
 type Pointers = Box<dyn Iterator<Item = lsm_tree::Result<Pointer>> + Send>;
 
 /// Reads `tables` in turn, with one of them open at a time.
-fn pointers(tables: Vec<Table>) -> Pointers {
+pub(super) fn pointers(tables: Vec<Table>) -> Pointers {
     Box::new(tables.into_iter().flat_map(|table| -> Pointers {
         match table.scan() {
-            Ok(entries) => Box::new(entries.map(|entry| Pointer::of(entry?))),
+            Ok(entries) => Box::new(
+                entries.map(|entry| entry.and_then(|entry| Pointer::of(entry.key.user_key, &entry.value))),
+            ),
             Err(error) => Box::new(std::iter::once(Err(error))),
         }
     }))
@@ -79,7 +84,7 @@ pub(super) fn survey(tree: &AnyTree) -> Result<BTreeMap<FileId, Usage>, Fault> {
         files.insert(file.id(), usage);
     }
     for pointer in pointers(version.iter_tables().cloned().collect()) {
-        let Pointer { key, file, bytes } = pointer?;
+        let Pointer { key, file, bytes, .. } = pointer?;
         if let Some(usage) = files.get_mut(&file) {
             usage.live_bytes += bytes;
             usage.dead_records = usage.dead_records.saturating_sub(u64::from(&key[..] != JOURNAL_KEY));

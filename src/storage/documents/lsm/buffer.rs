@@ -6,6 +6,8 @@ use std::ops::Bound;
 use fastbloom::BloomFilter;
 use lsm_tree::Slice;
 
+use super::keys::KeyHash;
+
 /// What an entry takes beyond its key and value.
 const ENTRY_BYTES: usize = 128;
 /// The filter has one bit for this many bytes of the buffer, which is 10 or more for each entry.
@@ -33,17 +35,17 @@ impl Buffer {
         self.bytes >= self.capacity
     }
 
-    pub fn insert(&mut self, key: Slice, value: Slice) {
+    pub fn insert(&mut self, hash: KeyHash, key: Slice, value: Slice) {
         let key_bytes = key.len() + ENTRY_BYTES;
-        self.keys.insert(&key[..]);
+        self.keys.insert_hash(hash.0);
         self.bytes += key_bytes + value.len();
         if let Some(replaced) = self.entries.insert(key, value) {
             self.bytes -= key_bytes + replaced.len();
         }
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Slice> {
-        if !self.keys.contains(key) {
+    pub fn get(&self, hash: KeyHash, key: &[u8]) -> Option<Slice> {
+        if !self.keys.contains_hash(hash.0) {
             return None;
         }
         self.entries.get(key).cloned()

@@ -1,22 +1,22 @@
 //! Opens the engine, and reads and writes through it.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::ops::Bound;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lsm_tree::{AbstractTree, Guard, Slice};
+use lsm_tree::{AbstractTree, Slice};
 
 use super::blobs::Steering;
 use super::compaction::REFUSING_RUNS;
 use super::engine::{Engine, LsmOptions};
 use super::journal::{self, Journal, Position};
+use super::keys::KeyHash;
+use super::scan::scan;
 use super::tree::{self, LATEST};
 use super::{Fault, contained};
 use crate::storage::directory::{self, Directory, sync_path};
-use crate::storage::documents::records::{Entry, Records, SCAN_BYTES};
+use crate::storage::documents::records::{Entry, Records};
 use crate::storage::injected;
 use crate::support::error::{Error, Result};
 use crate::support::runtime::spawn_thread;
@@ -55,6 +55,7 @@ impl LsmDatabase {
         database.start("store-runs", Engine::write_runs)?;
         database.start("store-compaction", Engine::compact)?;
         database.start("store-erasure", Engine::erase)?;
+        database.start("store-keys", Engine::gather_keys)?;
         Ok(database)
     }
 
@@ -86,7 +87,8 @@ impl LsmDatabase {
     /// The caller holds the writers' lock, which is that of `journal`.
     fn write(&self, journal: &mut Option<Journal>, key: &[u8], value: &[u8]) -> Result<()> {
         let engine = &self.engine;
-        let entry = (Slice::from(key), Slice::from(value));
+        let (hash, entry) = (KeyHash::of(key), (Slice::from(key), Slice::from(value)));
+        engine.keys.insert(hash);
         let is_full = engine.guarded(|| {
             injected("storage::write")?;
             let mut journal_length = 0;
@@ -95,21 +97,17 @@ impl LsmDatabase {
                 journal_length = journal.length();
             }
             let mut state = engine.state.lock();
-            state.active.insert(entry.0, entry.1);
+            state.active.insert(hash, entry.0, entry.1);
             Ok(state.active.is_full() || journal_length > engine.options.run_bytes as u64 * JOURNAL_BUFFERS)
         })?;
         if is_full { engine.seal(journal) } else { Ok(()) }
     }
 
-    /// The first `limit` buffered entries above `after`.
-    fn buffered(&self, after: &[u8], limit: usize) -> BTreeMap<Slice, Slice> {
+    /// The first `limit` entries above `after` of each buffer, the newer buffer first.
+    fn buffered(&self, after: &[u8], limit: usize) -> Vec<Entry> {
         let state = self.engine.state.lock();
-        let mut entries = BTreeMap::new();
-        if let Some(sealed) = &state.sealed {
-            entries.extend(sealed.buffer.above(after).take(limit));
-        }
-        entries.extend(state.active.above(after).take(limit));
-        entries
+        let buffers = [&state.active].into_iter().chain(state.sealed.iter().map(|sealed| &sealed.buffer));
+        buffers.flat_map(|buffer| buffer.above(after).take(limit)).collect()
     }
 }
 
@@ -125,8 +123,13 @@ fn refusal(directory: &Directory, fault: Fault) -> Error {
 impl Records for LsmDatabase {
     fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
         self.engine.guarded(|| {
+            let hash = KeyHash::of(key);
+            if self.engine.keys.rule_out(hash) {
+                return Ok(None);
+            }
             let state = self.engine.state.lock();
-            let buffered = state.active.get(key).or_else(|| state.sealed.as_ref()?.buffer.get(key));
+            let buffered =
+                state.active.get(hash, key).or_else(|| state.sealed.as_ref()?.buffer.get(hash, key));
             drop(state);
             match buffered {
                 Some(value) => Ok(Some(value)),
@@ -148,20 +151,17 @@ impl Records for LsmDatabase {
     fn scan(&self, after: &[u8], limit: usize) -> Result<Vec<Entry>> {
         self.engine.guarded(|| {
             let mut entries = self.buffered(after, limit);
-            let range = (Bound::Excluded(after), Bound::Unbounded);
-            let (mut count, mut bytes) = (0, 0);
-            for stored in self.engine.tree.range::<&[u8], _>(range, LATEST, None) {
-                let (key, value) = stored.into_inner()?;
-                count += 1;
-                bytes += value.len();
-                entries.entry(key.clone()).or_insert(value);
-                if count == limit || bytes > SCAN_BYTES {
-                    // The tree may have more keys below a later buffered one.
-                    entries.retain(|other, _| *other <= key);
-                    break;
-                }
+            let (stored, is_cut) = scan(&self.engine.tree, after, limit)?;
+            if let Some((last, _)) = stored.last().filter(|_| is_cut) {
+                // The tree may have more keys below a later buffered one.
+                entries.retain(|(key, _)| key <= last);
             }
-            Ok(entries.into_iter().take(limit).collect())
+            entries.extend(stored);
+            // The sort is stable, so each key's newest value comes first, and stays.
+            entries.sort_by(|(key, _), (other, _)| key.cmp(other));
+            entries.dedup_by(|(key, _), (other, _)| key == other);
+            entries.truncate(limit);
+            Ok(entries)
         })
     }
 

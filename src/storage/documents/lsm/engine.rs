@@ -11,6 +11,7 @@ use super::blobs::Steering;
 use super::buffer::Buffer;
 use super::compaction::{self, Compactor};
 use super::journal::{self, Journal};
+use super::keys::{KeyHash, Keys};
 use super::{Fault, contained, tree};
 use crate::storage::directory::{self, Directory};
 use crate::storage::injected;
@@ -20,6 +21,10 @@ use crate::support::error::{Error, Result};
 const RUN_PATIENCE: Duration = Duration::from_secs(120);
 /// How often a compaction that lacks room looks at the disk again.
 const ROOM_POLL: Duration = Duration::from_secs(1);
+/// One part in this many of the cache's memory is for the filter over all keys.
+const KEYS_PART: u64 = 4;
+/// The filter takes all its memory at the start. This much is good for some 50 million Urls.
+const LARGEST_KEYS_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct LsmOptions {
@@ -63,6 +68,7 @@ pub(super) struct State {
 
 pub(super) struct Engine {
     pub tree: AnyTree,
+    pub keys: Keys,
     /// Writers take this lock first, so the journal and the buffers have their writes in the same order.
     pub journal: Mutex<Option<Journal>>,
     pub state: Mutex<State>,
@@ -82,12 +88,18 @@ impl Engine {
     /// Opens the tree, and replays into the active buffer what only the journals have.
     pub fn open(directory: Arc<Directory>, path: &Path, options: LsmOptions) -> Result<Self, Fault> {
         let steering = Steering::default();
-        let tree = tree::open(path, options.cache_bytes, Arc::new(steering.clone()))?;
+        let keys_bytes = (options.cache_bytes / KEYS_PART).min(LARGEST_KEYS_BYTES);
+        let tree = tree::open(path, options.cache_bytes - keys_bytes, Arc::new(steering.clone()))?;
+        let keys = Keys::new(keys_bytes as usize, tree.table_count() == 0);
         let mut active = Buffer::new(options.run_bytes);
         let mut journal = None;
         if options.journaled {
             let first = tree::last_journal(&tree)? + 1;
-            let end = journal::replay(path, first, |key, value| active.insert(key.into(), value.into()))?;
+            let end = journal::replay(path, first, |key, value| {
+                let hash = KeyHash::of(key);
+                keys.insert(hash);
+                active.insert(hash, key.into(), value.into());
+            })?;
             journal = Some(Journal::open(path, end)?);
         }
         let runs = tree.l0_run_count();
@@ -103,6 +115,7 @@ impl Engine {
         });
         Ok(Self {
             tree,
+            keys,
             state,
             changed: Condvar::new(),
             counting: Mutex::new(()),
@@ -210,6 +223,16 @@ impl Engine {
             }
         }
         None
+    }
+
+    /// The work of one thread: it adds the tree's keys to the filter. That pays only in a store that takes many
+    /// writes, so it first waits for a full buffer.
+    pub fn gather_keys(&self) {
+        if !self.keys.is_whole() {
+            self.changed
+                .wait_while(&mut self.state.lock(), |state| state.sealed.is_none() && !self.has_ended());
+            let _ = self.guarded(|| self.keys.gather(&self.tree, || self.has_ended()));
+        }
     }
 
     /// The work of one thread: it compacts the tree after each change.

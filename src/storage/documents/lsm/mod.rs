@@ -12,6 +12,8 @@ mod database;
 mod engine;
 mod erasure;
 mod journal;
+mod keys;
+mod scan;
 mod scavenge;
 #[cfg(test)]
 mod tests;

@@ -59,7 +59,7 @@ pub(crate) fn intact_records(mut bytes: &[u8]) -> Vec<(&[u8], &[u8])> {
 }
 
 /// The blob at the start of `bytes`, if a whole one is there.
-fn blob(bytes: &[u8]) -> Option<Frame<'_>> {
+pub(super) fn blob(bytes: &[u8]) -> Option<Frame<'_>> {
     let mut rest = bytes.strip_prefix(BLOB_MARK)?;
     let checksum = rest.try_get_u128_le().ok()?;
     let _sequence = rest.try_get_u64_le().ok()?;
