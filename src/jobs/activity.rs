@@ -18,6 +18,17 @@ pub(crate) struct Activity {
     pub waiting: Histogram,
     /// The time of each attempt in the processor.
     pub running: Histogram,
+    pub batches: Option<Batches>,
+}
+
+/// The calls of a processor of batches, and their sizes in jobs.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub(crate) struct Batches {
+    pub calls: u64,
+    pub jobs: u64,
+    pub last: usize,
+    pub limit: usize,
 }
 
 impl Default for Activity {
@@ -25,7 +36,7 @@ impl Default for Activity {
     fn default() -> Self {
         let names = ["succeeded", "failed", "transient", "unavailable", "crashed", "timed_out", "cancelled"];
         let outcomes = names.into_iter().map(|name| (name, 0)).collect();
-        Self { outcomes, waiting: Histogram::new(BOUNDS), running: Histogram::new(BOUNDS) }
+        Self { outcomes, waiting: Histogram::new(BOUNDS), running: Histogram::new(BOUNDS), batches: None }
     }
 }
 
@@ -38,6 +49,11 @@ pub(crate) enum Interruption {
 }
 
 impl Activity {
+    pub fn count_batch(&mut self, size: usize, limit: usize) {
+        let Batches { calls, jobs, .. } = self.batches.unwrap_or_default();
+        self.batches = Some(Batches { calls: calls + 1, jobs: jobs + size as u64, last: size, limit });
+    }
+
     pub fn count(&mut self, verdict: &Verdict, interruption: Option<Interruption>, took: Duration) {
         let outcome = match (interruption, verdict) {
             (Some(Interruption::TimedOut), _) => "timed_out",

@@ -75,6 +75,20 @@ export function actionChecks(check) {
     assert.equal((await statuses(call)).length, 1);
   });
 
+  check('failed jobs whose retries were cancelled and deleted are unretried again', {}, async ({ page, visit, submit, call }) => {
+    const unretried = async () => (await call('GET', 'stats')).queues.default.unretried;
+    for (const id of [await submit('fail a'), await submit('fail b', { key: 'k', version: 1 })]) await call('GET', `jobs/${id}?wait=30`);
+    await call('POST', 'scheduler/pause');
+    for (const [status, verb, left] of [['failed', 'Retry', 0], ['queued', 'Cancel', 0], ['cancelled', 'Delete', 2], ['failed', 'Retry', 0]]) {
+      await visit(`jobs?status=${status}`);
+      await press(page, `${verb} all ${status}`);
+      await press(page, `${verb} 2 jobs`);
+      await see(dialog(page), /Matched 2 jobs and \w+ 2\./);
+      await press(page, 'Close');
+      assert.equal(await unretried(), left);
+    }
+  });
+
   check('signing out forgets the token and what it has read', { refusals: [401] }, async ({ page, visit, submit }) => {
     await visit(`jobs?job=${await submit('secret', LATER)}`);
     await see(region(page, 'Payload'), 'secret');
@@ -84,15 +98,14 @@ export function actionChecks(check) {
     assert.equal(await page.evaluate(() => sessionStorage.length), 0);
   });
 
-  check('a read-only token is told so, and stays signed in', { refusals: [401, 403] }, async ({ page, visit, submit, readToken }) => {
+  check('a read-only token is told so at once, and is offered no action', { refusals: [401] }, async ({ page, visit, submit, readToken }) => {
     const id = await submit('a', LATER);
     await visit(`jobs?status=queued&job=${id}`);
     await press(page, 'Sign out');
     await enter(page, 'Token', readToken);
-    await press(page, 'Cancel job');
-    await see(details(page).getByRole('alert'), 'This token may only read.');
-    await press(page, 'Cancel all queued');
-    await see(dialog(page).getByRole('alert'), 'This token may only read.');
+    await see(page, 'Read only');
+    await see(region(page, 'Payload'), 'a');
+    assert.equal(await page.getByRole('button', { name: /Cancel|Retry|Submit|Pause/ }).count(), 0);
     await page.reload();
     await listed(page, [id]);
   });

@@ -140,13 +140,14 @@ scenario('purges and reprocesses only after a confirmation', { refusals: [410] }
   await press(page, 'Purge 2 pages');
   await see(page.getByRole('dialog'), 'Purged 2 pages.');
   await press(page, 'Close');
-  await see(page, 'No pages here');
+  await see(page, 'They are all deleted or purged');
   assert.deepEqual(await live(), ['b/1']);
 
   const { jobs } = await call('GET', 'jobs?where=key=a/1');
   await visit(`jobs?job=${jobs.at(-1).id}`);
   await see(details(page), 'has been purged');
   await visit('documents?url=a/1');
+  await region(page, 'Document').waitFor();
   await press(page, 'Unblock');
   await press(page, 'Unblock 1 page');
   await press(page, 'Close');

@@ -61,7 +61,7 @@ const checkOn = (name) => (title, { refusals = [] }, body) => test(title, async 
 describe('two Kafka instances', { concurrency: 2 }, () => {
   before(async () => {
     const database = await startPostgres(run);
-    const brokers = await startKafka(run, ['sled-updates', 'postgres-updates']);
+    const { address: brokers } = await startKafka(run, ['sled-updates', 'postgres-updates']);
     const ports = await freePorts(4);
     await Promise.all([
       startPair('sled', ports.slice(0, 2), { brokers }),

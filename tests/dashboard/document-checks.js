@@ -35,6 +35,15 @@ export function documentChecks(check) {
       assert.equal(await latest.getByRole('link').getAttribute('href'), `${other.origin}/#/documents?${new URLSearchParams({ url })}`);
     });
 
+  check('a deleted page of the other instance links to its owner', { refusals: [404, 410] }, async ({ page, visit, other }) => {
+    const Url = await putOwnedBy(other, 'soon gone');
+    await other.call('POST', 'documents', JSON.stringify({ Url, FetchTime: 2, Deleted: true }));
+    await until('it is deleted', async () => await other.statusOf(`documents?url=${Url}`) === 410);
+    await visit(`documents?url=${Url}`);
+    await see(region(page, 'Document'), /^deleted$/);
+    await region(page, 'Document').getByRole('link', { name: other.origin }).waitFor();
+  });
+
   check('a slow lookup takes the last document down', { refusals: [404] }, async ({ page, visit, call, statusOf }) => {
     const first = await putOwnedBy({ call, statusOf }, 'first text');
     const second = await putOwnedBy({ call, statusOf }, 'second text');
@@ -50,6 +59,11 @@ export function documentChecks(check) {
 }
 
 export function changeJobChecks(check) {
+  check('the overview has the lag of the group beside this instance’s', {}, async ({ page, visit }) => {
+    await visit('overview');
+    await see(region(page, 'Index of default'), '0 in the group, 0 here');
+  });
+
   check('the latest job follows its progress', { refusals: [404] }, async ({ page, visit, call, statusOf }) => {
     await call('POST', 'scheduler/pause');
     await visit(`documents?url=${await putOwnedBy({ call, statusOf }, 'text')}`);

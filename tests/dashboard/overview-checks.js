@@ -36,7 +36,7 @@ export function overviewChecks(check) {
     });
     await visit('overview');
     await status(page, 'Workers stuck');
-    await region(page, 'Workers').getByRole('link', { name: id.slice(0, 8) }).click();
+    await region(page, 'Workers').getByRole('link', { name: id.slice(-8) }).click();
     await see(page, id);
     await page.unrouteAll({ behavior: 'ignoreErrors' });
   });

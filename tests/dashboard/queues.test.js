@@ -11,8 +11,7 @@ const STEP = 500;
 const chooser = (scope) => scope.getByLabel('Queue', { exact: true });
 const figures = async (call, queue) => (await call('GET', 'stats')).queues[queue];
 
-const cancelStep = (later) => (url) =>
-  url.pathname === '/v1/jobs/cancel' && url.searchParams.get('dry_run') === 'false' && url.searchParams.has('cursor') === later;
+const isCancelStep = (url) => url.pathname === '/v1/jobs/cancel' && !url.searchParams.has('dry_run');
 
 scenario('the overview shows the figures of each queue, and their sums', { queues }, async ({ page, visit, submit, call }) => {
   const failed = await submit('fail a', EMBED);
@@ -141,7 +140,7 @@ scenario('bulk retry and delete act on the confirmed queue, status and filter', 
 
 scenario('bulk cancel shows its progress after each step', { queues }, async ({ page, visit, submit, call }) => {
   await submitMany(submit, STEP + 1, { ...EMBED, ...LATER });
-  const release = await hold(page, cancelStep(true));
+  const release = await hold(page, isCancelStep, 1);
   await visit('jobs?queue=embed&status=queued');
   await press(page, 'Cancel all queued');
   await press(page, 'Cancel 501 jobs');
@@ -154,7 +153,7 @@ scenario('bulk cancel shows its progress after each step', { queues }, async ({ 
 
 scenario('Stop ends a bulk action after the current step', { queues }, async ({ page, visit, submit, call }) => {
   await submitMany(submit, STEP + 1, { ...EMBED, ...LATER });
-  const release = await hold(page, cancelStep(false));
+  const release = await hold(page, isCancelStep);
   await visit('jobs?queue=embed&status=queued');
   await press(page, 'Cancel all queued');
   await press(page, 'Cancel 501 jobs');
@@ -162,6 +161,8 @@ scenario('Stop ends a bulk action after the current step', { queues }, async ({ 
   release();
   await see(dialog(page), 'Stopped. Matched 500 jobs and cancelled 500.');
   assert.equal((await figures(call, 'embed')).queued, 1);
+  await press(page, 'Continue');
+  await see(dialog(page), 'Matched 501 jobs and cancelled 501.');
 });
 
 scenario('a job opens in its own queue, and links to its retry and back', { queues }, async ({ page, visit, submit }) => {

@@ -3,7 +3,7 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdir, mkdtemp, rm } from 'node:fs/promises';
-import { createServer } from 'node:net';
+import { connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -40,22 +40,22 @@ function serve(t, { script, directory, ports, ready, signal }) {
     for (const output of [child.stdout, child.stderr]) {
       createInterface(output).on('line', (line) => {
         log.push(line);
-        if (ready.test(line)) resolve();
+        if (ready.test(line)) resolve(child);
       });
     }
   });
 }
 
-/** Returns the address of a broker that has these topics. */
+/** Returns the address of a broker that has these topics, and its process. */
 export async function startKafka(t, topics) {
   await mkdir(KAFKA, { recursive: true });
   const directory = await mkdtemp(join(KAFKA, 'dashboard-'));
   const ports = await freePorts(3);
-  await serve(t, { script: '../kafka/broker.sh', directory, ports, ready: /Kafka is starting/, signal: 'SIGKILL' });
+  const broker = await serve(t, { script: '../kafka/broker.sh', directory, ports, ready: /Kafka is starting/, signal: 'SIGKILL' });
   const address = `127.0.0.1:${ports[0]}`;
   const options = ['-XX:TieredStopAtLevel=1', '-Dorg.slf4j.simpleLogger.defaultLogLevel=error', '-cp', join(KAFKA, 'lib', '*')];
   await promisify(execFile)('java', [...options, path('CreateTopics.java'), address, ...topics], { timeout: START_MS });
-  return address;
+  return { address, broker };
 }
 
 /** Returns the URL of an empty database. */
@@ -64,4 +64,29 @@ export async function startPostgres(t) {
   const ports = await freePorts(1);
   await serve(t, { script: '../postgres/server.sh', directory, ports, ready: /ready to accept connections/, signal: 'SIGQUIT' });
   return `postgres://docfold:test-secret@127.0.0.1:${ports[0]}/postgres`;
+}
+
+/** Returns `url` by way of a relay on loopback, and a function that breaks or mends the relay. */
+export async function breakable(t, url) {
+  const target = new URL(url);
+  const sockets = new Set();
+  let isBroken = false;
+  const relay = createServer((near) => {
+    if (isBroken) return near.destroy();
+    const far = connect(Number(target.port), target.hostname);
+    for (const [from, to] of [[near, far], [far, near]]) {
+      sockets.add(from);
+      from.on('error', () => to.destroy()).on('close', () => sockets.delete(from)).pipe(to);
+    }
+  }).listen(0, '127.0.0.1');
+  await once(relay, 'listening');
+  function setBroken(broken) {
+    isBroken = broken;
+    if (broken) for (const socket of sockets) socket.destroy();
+  }
+  t.after(() => {
+    setBroken(true);
+    relay.close();
+  });
+  return { url: Object.assign(new URL(url), { port: relay.address().port }).href, setBroken };
 }

@@ -1,5 +1,6 @@
 // These steps are shared by the test files. Importing them starts one browser for the file.
 
+import assert from 'node:assert/strict';
 import { after, before, test } from 'node:test';
 import { launchBrowser, startDaemon, withPage } from './harness.js';
 
@@ -36,13 +37,13 @@ export const status = (page, text) => page.getByRole('status').filter({ hasText:
 export const listed = (page, ids) => page.waitForFunction(
   (expected) => [...document.querySelectorAll('tbody a')].map((link) => link.title).join() === expected, ids.join());
 
-/** Holds each request that `matches`, until the test lets it pass by calling the returned function. */
-export async function hold(page, matches) {
+/** Holds each request that `matches`, after the first `free` ones, until the test calls the returned function. */
+export async function hold(page, matches, free = 0) {
   let release;
   const released = new Promise((resolve) => {
     release = resolve;
   });
-  await page.route(matches, (route) => released.then(() => route.continue()));
+  await page.route(matches, (route) => (free-- > 0 ? route.continue() : released.then(() => route.continue())));
   return release;
 }
 
@@ -56,4 +57,11 @@ export async function submitMany(submit, total, options) {
   for (let sent = 0; sent < total; sent += 50) {
     await Promise.all(Array.from({ length: Math.min(50, total - sent) }, () => submit('a', options)));
   }
+}
+
+/** Stores `total` pages under `prefix`, each with FetchTime 1. */
+export async function putMany(call, prefix, total, path = 'documents/import') {
+  const lines = Array.from({ length: total }, (_, index) =>
+    JSON.stringify({ Url: `${prefix}${10_000 + index}`, FetchTime: 1, FirstFetchTime: 1, Text: 'text' }));
+  assert.equal((await call('POST', path, lines.join('\n'))).imported, total);
 }

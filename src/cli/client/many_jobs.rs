@@ -50,7 +50,7 @@ impl Matching {
         verb: &str,
         as_json: bool,
     ) -> anyhow::Result<()> {
-        let (mut total, bar) = (SweepAnswer { matched: 0, done: 0, next: None }, stderr::counter("jobs"));
+        let (mut total, bar) = (SweepAnswer::default(), stderr::counter("jobs"));
         loop {
             let mut request = client
                 .post(&format!("/v1/jobs/{verb}"))

@@ -29,17 +29,19 @@
  * @typedef {Record<string, JobStats>} Queues
  * @typedef {'purge' | 'unblock' | 'reprocess'} Operation
  * @typedef {{ urls: string[] } | { prefix: string }} Pages
+ * @typedef {Pages & { dry_run?: boolean, out_of_step?: boolean, queue?: string, cursor?: string | null }} PagesRequest
+ * @typedef {Sent<Schemas['Standing']>} Standing
  * @typedef {'retry' | 'cancel' | 'delete'} BulkAction
  * @typedef {{ queue: string, status: Status, where: string[] }} JobSelection
- * @typedef {Omit<Schemas['SweepAnswer'], 'next'>} Tally
  * @typedef {{ bytes: Uint8Array, truncated: boolean }} Preview
  */
 
 const TOKEN_KEY = 'docfold.token';
 const TIMEOUT_MS = 15_000;
-const DOWNLOAD_TIMEOUT_MS = 600_000;
+/** For a download, and for a step of an action, which may wait for Kafka or read every page. */
+const LONG_TIMEOUT_MS = 3_600_000;
 const STEP_PAGES = 1000;
-const STEP_JOBS = 500;
+export const STEP_JOBS = 500;
 
 /** Fires `unauthorized` when the server wants a token, and `refused` when it turned one down. */
 export const auth = new EventTarget();
@@ -49,11 +51,13 @@ export class ApiError extends Error {
    * @param {number} status 0 when there was no answer
    * @param {string} message
    * @param {string} [type] that of the server's problem
+   * @param {string | null} [owner] the instance that the answer was relayed from
    */
-  constructor(status, message, type) {
+  constructor(status, message, type, owner = null) {
     super(message);
     this.status = status;
     this.type = type;
+    this.owner = owner;
   }
 }
 
@@ -67,17 +71,19 @@ export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
 /** @type {(error: unknown, ...statuses: number[]) => boolean} */
 export const hasStatus = (error, ...statuses) => error instanceof ApiError && statuses.includes(error.status);
 
+/** @param {unknown} error */
+export const mayPass = (error) => hasStatus(error, 0, 429, 502, 503, 504);
+
 /**
  * Words the failure of an action, with what the user can do next.
  * @param {unknown} error
  */
 export function advice(error) {
-  if (!(error instanceof ApiError)) return String(error);
+  if (!(error instanceof ApiError)) return error instanceof Error ? error.message : String(error);
   if (error.type === 'urn:docfold:read-only-token') {
     return 'This token may only read. To make changes, sign out and use another.';
   }
-  const mayPass = [0, 429, 502, 503, 504].includes(error.status);
-  return mayPass ? `${error.message.replace(/\.$/, '')}. It is safe to try again.` : error.message;
+  return mayPass(error) ? `${error.message.replace(/\.$/, '')}. It is safe to try again.` : error.message;
 }
 
 /**
@@ -123,7 +129,8 @@ async function request(path, method = 'GET', body = undefined, { headers = {}, t
   }
   /** @type {Schemas['Problem'] | null} */
   const problem = await response.json().catch(() => null);
-  throw new ApiError(response.status, problem?.detail ?? problem?.title ?? `The server answered ${response.status}.`, problem?.type);
+  const reason = problem?.detail ?? problem?.title ?? `The server answered ${response.status}.`;
+  throw new ApiError(response.status, reason, problem?.type, response.headers.get('Docfold-Owner'));
 }
 
 /**
@@ -154,42 +161,37 @@ export async function documentAt(url) {
 /** @type {(query: Record<string, string>) => Promise<{ documents: Listed[], next: string | null }>} */
 export const documents = (query) => json(`v1/documents/list?${new URLSearchParams(query)}`);
 
-/**
- * Carries out an operation in steps, and returns how many pages it has matched.
- * @param {Operation} operation
- * @param {Pages & { dry_run?: boolean, queue?: string }} pages only a reprocessing takes a queue
- * @param {(matched: number) => boolean} progress hears of each step, and says whether to go on
- */
-export async function operate(operation, { queue, ...pages }, progress) {
-  const query = queue ? `?${new URLSearchParams({ queue })}` : '';
-  let matched = 0;
-  let cursor = null;
-  do {
-    const step = await json(`v1/documents/${operation}${query}`, 'POST', JSON.stringify({ ...pages, cursor, limit: STEP_PAGES }));
-    matched += step.matched;
-    cursor = step.next;
-  } while (cursor !== null && progress(matched));
-  return matched;
-}
+/** @type {(url: string) => Promise<{ queues: Record<string, Standing> }>} */
+export const explain = (url) => json(`v1/documents/explain?${new URLSearchParams({ url })}`);
+
+/** @returns {Promise<Schemas['PrefixList']>} */
+export const blockedPrefixes = () => json('v1/documents/blocked-prefixes');
 
 /**
- * Retries, cancels or deletes the selected jobs in steps, and returns the sums over the steps.
- * @param {BulkAction} action
- * @param {JobSelection & { dry_run?: boolean }} selection
- * @param {(tally: Tally) => boolean} progress hears of each step, and says whether to go on
+ * @param {string} path
+ * @param {object} body
  */
-export async function sweep(action, { queue, status, where, dry_run = false }, progress) {
-  const query = new URLSearchParams({ queue, status, dry_run: String(dry_run), limit: String(STEP_JOBS) });
-  for (const criterion of where) query.append('where', criterion);
-  const tally = { matched: 0, done: 0 };
-  for (;;) {
-    const step = await json(`v1/jobs/${action}?${query}`, 'POST');
-    tally.matched += step.matched;
-    tally.done += step.done;
-    if (!step.next || !progress(tally)) return tally;
-    query.set('cursor', step.next);
-  }
-}
+const step = async (path, body) => parse(await request(path, 'POST', JSON.stringify(body), { timeout: LONG_TIMEOUT_MS }));
+
+/** @type {(operation: Operation, pages: PagesRequest) => Promise<{ matched: number, queued?: number, next: string | null }>} */
+export const operate = (operation, pages) => step(`v1/documents/${operation}`, { ...pages, limit: STEP_PAGES });
+
+/** @type {(sweep: Schemas['PageSweepRequest']) => Promise<Schemas['PageSweepAnswer']>} */
+export const sweepPages = (sweep) => step('v1/documents/sweep', sweep);
+
+/** @param {JobSelection} selection */
+const selectionQuery = ({ queue, status, where }) =>
+  new URLSearchParams([['queue', queue], ['status', status], ...where.map((criterion) => ['where', criterion])]);
+
+/**
+ * Finds the next jobs that `action` is for, and changes nothing.
+ * @type {(action: BulkAction, selection: JobSelection, cursor: string) => Promise<Schemas['SweepAnswer']>}
+ */
+export const findJobs = (action, selection, cursor) =>
+  step(`v1/jobs/${action}?${selectionQuery(selection)}&${new URLSearchParams({ dry_run: 'true', limit: String(STEP_JOBS), cursor })}`, {});
+
+/** @type {(action: BulkAction, selection: JobSelection, ids: string[]) => Promise<Schemas['SweepAnswer']>} */
+export const actOnJobs = (action, selection, ids) => step(`v1/jobs/${action}?${selectionQuery(selection)}`, { ids });
 
 /** @type {(url: string, queue: string) => Promise<Job>} */
 export const latestJob = (url, queue) => json(`v1/documents/job?${new URLSearchParams({ url, queue })}`);
@@ -242,6 +244,6 @@ export async function preview(id, part, limit) {
 
 /** @type {(id: string, part: 'payload' | 'result') => Promise<Blob>} */
 export async function contents(id, part) {
-  const response = await request(`${jobPath(id)}/${part}`, 'GET', undefined, { timeout: DOWNLOAD_TIMEOUT_MS });
+  const response = await request(`${jobPath(id)}/${part}`, 'GET', undefined, { timeout: LONG_TIMEOUT_MS });
   return response.blob().catch(noAnswer);
 }

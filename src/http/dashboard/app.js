@@ -30,6 +30,7 @@ const views = { overview: overviewView(timeline), jobs: jobsView(poll), document
 let view = views.overview;
 let polls = 0;
 let refreshing = false;
+let wasReady = true;
 
 /** @type {(label: string, tone: string, trouble?: string | null) => void} */
 function showStatus(label, tone, trouble = null) {
@@ -53,6 +54,12 @@ function showStats(stats) {
   else if (unavailable.length > 0) showStatus(named ? queuesAre(unavailable, 'unavailable') : 'Processor unavailable', 'paused');
   else if (paused.length > 0) showStatus(named ? queuesAre(paused, 'paused') : 'Paused', 'paused');
   else showStatus('Ready', 'succeeded');
+  document.body.classList.toggle('read-only', stats.read_only);
+  byId('access').hidden = !stats.read_only;
+  if (stats.ready && !wasReady) {
+    for (const stale of document.querySelectorAll('[data-passing]')) fill(stale);
+  }
+  wasReady = stats.ready;
   fill(byId('about'), `v${stats.version} · up ${duration(stats.uptime_seconds)}`);
 }
 
@@ -78,6 +85,7 @@ async function poll() {
     refreshView(stats);
   } catch (error) {
     if (turn !== polls) return;
+    wasReady = false;
     timeline.interrupt();
     view.missed?.();
     if (api.hasStatus(error, 401)) showStatus('Locked', 'paused');
@@ -91,7 +99,15 @@ async function keepPolling() {
   setTimeout(keepPolling, POLL_MS);
 }
 
+/** Asks as Escape does, so a dialog whose action is running stays. */
+function closeDialogs() {
+  for (const dialog of document.querySelectorAll('dialog')) {
+    if (dialog !== signIn && dialog.dispatchEvent(new Event('cancel', { cancelable: true }))) dialog.close();
+  }
+}
+
 function navigate() {
+  closeDialogs();
   const [, wanted, query] = /^#\/(\w+)(?:\?(.*))?$/.exec(location.hash) ?? [];
   const name = wanted && Object.hasOwn(views, wanted) ? wanted : 'overview';
   view = views[name];

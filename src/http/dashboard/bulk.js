@@ -2,10 +2,10 @@
 
 import * as api from './api.js';
 import { confirmAction } from './confirm.js';
-import { count, el, facts, plural } from './dom.js';
+import { actionButton, count, el, facts, plural } from './dom.js';
 
 const WORDS = {
-  retry: { verb: 'Retry', done: 'retried', effect: 'A new job is queued for each. Jobs that were retried before, or purged, are left out.' },
+  retry: { verb: 'Retry', done: 'retried', effect: 'A new job is queued for each. Jobs that have been retried, superseded or purged are left out.' },
   cancel: { verb: 'Cancel', done: 'cancelled', effect: 'A cancelled job can be retried later.' },
   delete: { verb: 'Delete', done: 'deleted', effect: 'Their payloads and results are removed too. This cannot be undone.' },
 };
@@ -13,12 +13,37 @@ const WORDS = {
 /** @param {number} jobs */
 const jobCount = (jobs) => plural(jobs, 'job');
 
+/**
+ * Notes the ids of the jobs, so that the action touches none that has come to match since.
+ * @type {(action: api.BulkAction, selection: api.JobSelection, goOn: (matched: number) => boolean) => Promise<import('./confirm.js').Plan>}
+ */
+async function plan(action, selection, goOn) {
+  /** @type {string[]} */
+  const left = [];
+  let cursor = '';
+  do {
+    const { ids, next } = await api.findJobs(action, selection, cursor);
+    left.push(...ids);
+    cursor = next ?? '';
+  } while (cursor && goOn(left.length));
+
+  const matched = left.length;
+  let changed = 0;
+  async function step() {
+    const { done, ids: noRoom } = await api.actOnJobs(action, selection, left.slice(0, api.STEP_JOBS));
+    left.splice(0, api.STEP_JOBS, ...noRoom);
+    changed += done;
+    const passed = matched - left.length;
+    const report = `Matched ${jobCount(passed)} and ${WORDS[action].done} ${count(changed)}`;
+    return { passed, report, isDone: left.length === 0, waitsFor: noRoom.length > 0 ? 'the backlog or the disk is full.' : undefined };
+  }
+  return { matched, step };
+}
+
 /** @type {(action: api.BulkAction, selection: api.JobSelection, changed: () => void) => void} */
 function ask(action, selection, changed) {
-  const { verb, done, effect } = WORDS[action];
+  const { verb, effect } = WORDS[action];
   const criteria = selection.where.map((where) => el('code', { class: 'part' }, where));
-  /** @param {api.Tally} tally */
-  const report = (tally) => `Matched ${jobCount(tally.matched)} and ${done} ${count(tally.done)}`;
   confirmAction({
     title: `${verb} jobs`,
     verb,
@@ -31,13 +56,7 @@ function ask(action, selection, changed) {
     none: 'no job',
     // Next to "Cancel 3 jobs", a button named "Cancel" would be ambiguous.
     leave: 'Close',
-    async count(progress) {
-      const tally = await api.sweep(action, { ...selection, dry_run: true }, ({ matched }) => progress(matched));
-      return tally.matched;
-    },
-    async run(progress) {
-      return report(await api.sweep(action, selection, (tally) => progress(tally.matched, report(tally))));
-    },
+    count: (goOn) => plan(action, selection, goOn),
   }, changed);
 }
 
@@ -52,8 +71,7 @@ function bulkButtons(selection, changed) {
   const actions = unfinished ? ['cancel'] : ['retry', 'delete'];
   const extent = selection.where.length > 0 ? 'matching' : selection.status;
   return actions.map((action) =>
-    el('button', { type: 'button', class: action !== 'retry' && 'danger', click: () => ask(action, selection, changed) },
-      `${WORDS[action].verb} all ${extent}`));
+    actionButton(`${WORDS[action].verb} all ${extent}`, action !== 'retry', () => ask(action, selection, changed)));
 }
 
 /** @param {() => void} changed */

@@ -66,7 +66,8 @@ export class Timeline {
       emitted: rate(({ documents }) => documents && documents.emitted),
       processed: rate(({ queues }) => queues && total(queues, 'processed')),
       queued: stats.queues && total(stats.queues, 'queued'),
-      lag: stats.kafka && stats.kafka.lag,
+      // Without the group's lag, the brokers are out of reach, and this instance's is stale.
+      lag: stats.kafka && stats.kafka.group_lag !== null ? stats.kafka.lag : null,
     });
   }
 }

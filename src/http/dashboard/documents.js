@@ -1,7 +1,7 @@
 // The Documents view: one Url's current state and its latest jobs, or the pages under a prefix.
 
 import * as api from './api.js';
-import { listCard, statePill } from './browse.js';
+import { addressOf, blockedCard, listCard, statePill } from './browse.js';
 import { card, clip, count, el, empty, facts, fill, message, moment, newestOnly, notice, part, route } from './dom.js';
 import { latestJobs, ownerLink } from './latest-jobs.js';
 import { operationButton } from './page-operations.js';
@@ -26,13 +26,14 @@ const metaPart = (meta) => part('Meta',
 function documentCard(doc, owner, changed) {
   // Times are opaque: their unit is the producer's choice, so they are never shown as dates.
   const time = (/** @type {api.U64} */ value) => el('code', {}, String(value));
-  const pages = { urls: [doc.Url] };
+  const pages = () => ({ urls: [doc.Url] });
   return card('Document',
     el('div', { class: 'spread' }, el('code', { class: 'wrap url' }, doc.Url), statePill(doc)),
     el('p', { class: 'muted' }, 'Read at ', moment(Date.now()),
       ...(owner ? [' from its owner, ', ownerLink(owner, doc.Url)] : [])),
     facts({
       PubDate: time(doc.PubDate), FirstFetchTime: time(doc.FirstFetchTime), FetchTime: time(doc.FetchTime),
+      LastSeen: doc.LastSeen !== undefined && time(doc.LastSeen),
       Generation: doc.Generation !== undefined && time(doc.Generation),
     }),
     doc.Meta !== undefined && metaPart(doc.Meta),
@@ -55,8 +56,25 @@ async function stateOf(url) {
     if (!api.hasStatus(error, 410)) throw error;
     const { documents: [found] } = await api.documents({ prefix: url, deleted: 'true', limit: '1' });
     if (found?.Url !== url || !found.Deleted) throw error;
-    return { doc: { ...found, Text: '' }, owner: null };
+    return { doc: { ...found, Text: '' }, owner: error instanceof api.ApiError ? error.owner : null };
   }
+}
+
+/**
+ * A Url may really have spaces. Only if there is no such page are they taken for an accident of pasting.
+ * @param {string} typed
+ */
+async function stateOfTyped(typed) {
+  let absence = null;
+  for (const url of new Set([typed, typed.trim(), typed.trim().replaceAll(' ', '%20')].filter(Boolean))) {
+    try {
+      return await stateOf(url);
+    } catch (error) {
+      if (!api.hasStatus(error, 404)) throw error;
+      absence = error;
+    }
+  }
+  throw absence;
 }
 
 /** @param {unknown} error */
@@ -79,7 +97,11 @@ export function documentsView() {
   const outcome = el('div', { class: 'lookup', 'aria-live': 'polite' });
   const newest = newestOnly();
   let url = '';
-  let query = { prefix: '', deleted: 'false', cursor: '' };
+  /** @type {import('./browse.js').Query} */
+  let query = { prefix: '', deleted: false, outOfStep: null, cursors: [] };
+  const typedPrefix = () => prefixInput.value.trim();
+  /** @type {string | null} The link that has turned the page gets the focus back, or else the one beside it does. */
+  let turnedBy = null;
   let stale = false;
   /** @type {api.Stats | null} */
   let stats = null;
@@ -87,19 +109,25 @@ export function documentsView() {
   let jobs = null;
 
   async function cards() {
-    if (!url) return { main: await listCard(query, load), latest: null };
-    const { doc, owner } = await stateOf(url);
-    return { main: documentCard(doc, owner, load), latest: latestJobs(doc.Url, owner) };
+    if (!url) {
+      const [main, side] = await Promise.all([listCard(query, typedPrefix, load), blockedCard(load)]);
+      return { main, side, latest: null };
+    }
+    const { doc, owner } = await stateOfTyped(url);
+    const latest = latestJobs(doc.Url, owner, load);
+    return { main: documentCard(doc, owner, load), side: latest.element, latest };
   }
 
   function fetchCards() {
     stale = false;
-    return newest(cards(), ({ main, latest }) => {
+    return newest(cards(), ({ main, side, latest }) => {
       jobs = latest;
-      outcome.replaceChildren(main, ...(jobs ? [jobs.element] : []));
+      outcome.replaceChildren(main, ...(side ? [side] : []));
+      const turn = turnedBy && (main.querySelector(`[data-turn="${turnedBy}"]`) ?? main.querySelector('[data-turn]'));
+      if (turn instanceof HTMLElement) turn.focus();
       if (stats) jobs?.refresh(stats);
     }, (error) => {
-      stale = api.hasStatus(error, 0, 401, 503);
+      stale = api.mayPass(error) || api.hasStatus(error, 401);
       fill(outcome, el('div', { class: 'card' }, explain(error)));
     });
   }
@@ -107,6 +135,7 @@ export function documentsView() {
   /** Clears the last answer at once, so that it cannot pass for the answer to a slow lookup. */
   function load() {
     jobs = null;
+    turnedBy = document.activeElement?.getAttribute('data-turn') ?? null;
     fill(outcome, el('div', { class: 'card' }, empty('Loading…')));
     return fetchCards();
   }
@@ -121,7 +150,7 @@ export function documentsView() {
   /** @param {Event} event */
   function browse(event) {
     event.preventDefault();
-    const address = route('documents', { prefix: prefixInput.value, deleted: String(deletedInput.checked) });
+    const address = addressOf({ ...query, prefix: typedPrefix(), deleted: deletedInput.checked, cursors: [] });
     if (address === location.hash) load();
     else location.assign(address);
   }
@@ -130,14 +159,15 @@ export function documentsView() {
     title: 'Documents',
     element: el('div', { class: 'stack' }, el('h1', {}, 'Documents'),
       el('form', { class: 'bar', role: 'search', submit }, input, el('button', { class: 'primary' }, 'Look up')),
-      el('form', { class: 'bar', submit: browse },
+      el('form', { class: 'bar actions prefix', submit: browse },
         prefixInput, el('label', { class: 'bar' }, deletedInput, 'Deleted too'), el('button', {}, 'Browse')),
       outcome),
     open(params) {
-      url = input.value = params.get('url') ?? '';
+      input.value = params.get('url') ?? '';
+      url = input.value.trim() && input.value;
       prefixInput.value = params.get('prefix') ?? '';
       deletedInput.checked = params.get('deleted') === 'true';
-      query = { prefix: prefixInput.value, deleted: String(deletedInput.checked), cursor: params.get('cursor') ?? '' };
+      query = { prefix: typedPrefix(), deleted: deletedInput.checked, outOfStep: params.get('out_of_step'), cursors: params.getAll('cursor') };
       load();
     },
     // A document may be megabytes, so it is fetched again only after a failure that will pass.

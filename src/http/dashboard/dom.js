@@ -80,6 +80,22 @@ export const message = (error) => (error instanceof Error ? error.message : Stri
 /** @param {unknown} [error] without one, the notice is hidden until it is filled */
 export const notice = (error = '') => el('p', { class: 'notice', role: 'alert' }, message(error));
 
+/**
+ * Shows a failure in `place`. If it is `passing`, it goes once the server has recovered.
+ * @type {(place: HTMLElement, text: string, passing: boolean) => void}
+ */
+export function complain(place, text, passing) {
+  fill(place, text);
+  place.toggleAttribute('data-passing', passing);
+}
+
+/**
+ * A button that changes something. Everything with `data-acts` is hidden from a token that may only read.
+ * @type {(label: string, isDangerous: boolean, click: () => void) => HTMLElement}
+ */
+export const actionButton = (label, isDangerous, click) =>
+  el('button', { type: 'button', class: isDangerous && 'danger', 'data-acts': true, click }, label);
+
 /** @type {(title: string, content: HTMLElement) => HTMLDialogElement} */
 export function openDialog(title, content) {
   const dialog = el('dialog', { class: 'card', 'aria-label': title }, content);

@@ -1,7 +1,7 @@
 // These controls cancel and retry one job. Each keeps its own place, so a late click cannot hit the other.
 
 import * as api from './api.js';
-import { el, fill, notice, openDialog } from './dom.js';
+import { complain, el, fill, notice, openDialog } from './dom.js';
 import { isFinished } from './queues.js';
 
 /**
@@ -34,7 +34,7 @@ const isRepeatedClick = (event) => event instanceof MouseEvent && event.detail >
 export function jobActions(done) {
   const cancel = el('button', { type: 'button', class: 'danger', click: askToCancel });
   const retry = el('button', { type: 'button', click: askToRetry });
-  const buttons = el('div', { class: 'bar halves', hidden: true }, cancel, retry);
+  const buttons = el('div', { class: 'bar halves', hidden: true, 'data-acts': true }, cancel, retry);
   const refusal = notice();
   /** @type {api.Job | null} */
   let job = null;
@@ -63,7 +63,7 @@ export function jobActions(done) {
       const answer = await api[action](id);
       await done(answer.id);
     } catch (error) {
-      fill(refusal, api.advice(error));
+      complain(refusal, api.advice(error), api.mayPass(error));
     }
     pending = null;
     draw();

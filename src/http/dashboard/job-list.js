@@ -13,12 +13,21 @@ import { DEFAULT_QUEUE, isFinished } from './queues.js';
 const PAGE_SIZE = 25;
 const LABELS_IN_A_ROW = 3;
 
+/** @type {(job: api.Job, page: Page) => string | null} what has been done about a job that did not succeed */
+function handling(job, { superseded }) {
+  if (job.status !== 'failed' && job.status !== 'cancelled') return null;
+  if (job.purged) return 'purged';
+  if (job.retried_as) return 'retried';
+  return superseded.includes(job.id) ? 'superseded' : null;
+}
+
 /**
  * @param {api.Job} job
+ * @param {string | null} handled
  * @param {Link} link
  * @param {boolean} selected
  */
-function jobRow(job, link, selected) {
+function jobRow(job, handled, link, selected) {
   const labels = Object.entries(job.labels);
   const chips = labels.slice(0, LABELS_IN_A_ROW).map(([name, value]) => el('span', { class: 'chip' }, clip(`${name}=${value}`, 32)));
   if (labels.length > chips.length) chips.push(el('span', { class: 'chip' }, `+${labels.length - chips.length}`));
@@ -28,7 +37,8 @@ function jobRow(job, link, selected) {
   const subject = job.key === null && chips.length === 0
     ? NONE
     : el('div', { class: 'chips' }, job.key !== null && el('span', { class: 'wrap' }, clip(job.key, 64)), ...chips);
-  return row(open, pill(job.status), subject, String(job.priority), count(job.attempts), moment(job.created_at), runTime(job) ?? NONE);
+  const status = el('div', { class: 'chips' }, pill(job.status), handled && el('span', { class: 'chip' }, handled));
+  return row(open, status, subject, String(job.priority), count(job.attempts), moment(job.created_at), runTime(job) ?? NONE);
 }
 
 /**
@@ -106,14 +116,15 @@ export function jobList(link, answered) {
     const behind = shown.jobs.map(({ id }) => id).join() !== latest.jobs.map(({ id }) => id).join();
     frame.hidden = shown.jobs.length === 0;
     frame.ariaBusy = 'false';
-    fill(rows, ...shown.jobs.map((job) => jobRow(job, link, job.id === params.get('job'))));
+    const page = latest;
+    fill(rows, ...shown.jobs.map((job) => jobRow(job, handling(job, page), link, job.id === params.get('job'))));
     fill(footer, frame.hidden && nothingListed(query), pager(params.getAll('cursor'), shown.next, link),
       behind && el('p', { class: 'muted' }, 'The list has changed. It catches up when the pointer leaves it.'));
   }
 
   async function fetchPage() {
     const page = await api.jobs(query);
-    const held = shown && isHeld() ? { jobs: await refreshed(shown.jobs, page), next: shown.next } : null;
+    const held = shown && isHeld() ? { ...shown, jobs: await refreshed(shown.jobs, page) } : null;
     return { page, held };
   }
 
@@ -157,5 +168,11 @@ export function jobList(link, answered) {
   /** @param {string} end */
   const idEndingIn = (end) => shown?.jobs.find(({ id }) => id.endsWith(end))?.id;
 
-  return { parts: [frame, footer], load, update, idEndingIn, selectedLink: () => rows.querySelector('[aria-current]') };
+  /** Dims the rows until the next answer. */
+  function markStale() {
+    frame.ariaBusy = 'true';
+    shown = latest = null;
+  }
+
+  return { parts: [frame, footer], load, update, markStale, idEndingIn, selectedLink: () => rows.querySelector('[aria-current]') };
 }

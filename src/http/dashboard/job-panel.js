@@ -60,8 +60,9 @@ function jobFacts(job, link) {
  * @param {Link} link
  * @param {(job: api.Job) => void} seen hears of each state of the job that the panel shows
  * @param {() => void} changed
+ * @param {(queue: string) => string | null} reasonToWait
  */
-export function jobPanel(id, link, seen, changed) {
+export function jobPanel(id, link, seen, changed, reasonToWait) {
   const status = el('span');
   const body = el('div', { class: 'stack' });
   const payload = jobContents(id, 'payload', 'Payload');
@@ -80,7 +81,8 @@ export function jobPanel(id, link, seen, changed) {
   function showJob(job) {
     actions.show(job);
     fill(status, pill(job.status));
-    fill(body, ...jobFacts(job, link));
+    const hint = job.status === 'queued' && reasonToWait(job.queue);
+    fill(body, hint && el('p', { class: 'hint' }, hint), ...jobFacts(job, link));
     seen(job);
     if (job.purged) {
       fill(contents, purged);

@@ -1,11 +1,30 @@
 // The box that opens a job by its id or adds criteria, and the chips that remove criteria.
 
 import * as api from './api.js';
-import { el, fill, message } from './dom.js';
+import { complain, el, fill, message } from './dom.js';
 import { parseCriteria, pastedId } from './filter.js';
 
 /** A criterion on the queue would make the list and the bulk actions disagree with the chooser. */
 export const QUEUE_CRITERION = /^\s*queue\s*[=!<>]/;
+
+const ID_LENGTH = 36;
+/** The server finds a job only by its whole id, so a part of one is looked for among this many. */
+const NEWEST_JOBS = 1000;
+
+/** @type {(given: string, queue: string) => Promise<api.Job>} */
+export async function jobWithId(given, queue) {
+  if (given.length === ID_LENGTH) {
+    return api.job(given).catch((error) => {
+      throw api.hasStatus(error, 404) ? new Error(`No job has the id ${given} here. It may have expired, or be on another instance.`) : error;
+    });
+  }
+  const { jobs } = await api.jobs(new URLSearchParams({ queue, limit: String(NEWEST_JOBS) }));
+  const found = jobs.filter(({ id }) => id.startsWith(given) || id.endsWith(given));
+  if (found.length === 1) return found[0];
+  throw new Error(found.length > 1
+    ? `${found.length} jobs have an id that starts or ends with ${given}. Give more of it.`
+    : `No job has the id ${given} among the newest ${NEWEST_JOBS} of this queue. Give the whole id.`);
+}
 
 /**
  * @param {import('./jobs.js').Link} link
@@ -43,7 +62,7 @@ export function jobSearch(link, openJob, refusal) {
       fill(refusal);
     } catch (error) {
       // The text stays in the box to be corrected.
-      fill(refusal, message(error));
+      complain(refusal, message(error), api.mayPass(error));
     }
   }
 

@@ -5,10 +5,10 @@ import { bulkBar } from './bulk.js';
 import { el, fill, moment, notice, route } from './dom.js';
 import { jobList } from './job-list.js';
 import { jobPanel } from './job-panel.js';
-import { QUEUE_CRITERION, jobSearch } from './job-search.js';
+import { QUEUE_CRITERION, jobSearch, jobWithId } from './job-search.js';
 import { jobTabs } from './job-tabs.js';
 import { pauseControls } from './pause.js';
-import { DEFAULT_QUEUE, STATUSES, firstQueue, hasNamedQueues, queueOptions } from './queues.js';
+import { DEFAULT_QUEUE, STATUSES, firstQueue, hasNamedQueues, queueOptions, reasonToWait } from './queues.js';
 import { askForJob } from './submit.js';
 
 /** @typedef {(changes: Record<string, string[]>) => string} Link the current address, with some parameters replaced */
@@ -38,6 +38,8 @@ export function jobsView(changed) {
   let queues = null;
   /** @type {ReturnType<typeof jobPanel> | null} */
   let panel = null;
+  /** Whether the last poll had no figures of the jobs, because the server or its database is away. */
+  let isCutOff = false;
   const queue = () => params.get('queue') ?? DEFAULT_QUEUE;
   const isSettled = () => params.has('queue') || (queues !== null && !hasNamedQueues(queues));
 
@@ -60,10 +62,10 @@ export function jobsView(changed) {
   const chooser = queueChooser((name) => location.assign(link({ queue: [name], cursor: [], job: [] })));
   const outage = el('p', { class: 'notice' });
   const bulk = bulkBar(reload);
-  const submit = el('button', { type: 'button', hidden: true, click: () => askForJob(queue(), showSubmitted) }, 'Submit job');
+  const submit = el('button', { type: 'button', hidden: true, 'data-acts': true, click: () => askForJob(queue(), showSubmitted) }, 'Submit job');
   const live = el('input', { type: 'checkbox', checked: true, change: loadList });
   const snapshot = el('p', { class: 'muted' });
-  const pause = pauseControls(changed, (complaint) => fill(refusal, complaint));
+  const pause = pauseControls(changed, refusal);
   const side = el('div', { class: 'side' });
   const listCard = el('section', { class: 'card stack grow', 'aria-label': 'Job list' },
     tabs.element, search.form, search.chips, refusal, bulk.element, snapshot, ...list.parts);
@@ -97,31 +99,37 @@ export function jobsView(changed) {
     if (asked === params && tabs.element.isConnected) location.replace(link({ queue: [name] }));
   }
 
-  /** @param {string} given a job's whole id, or the end of it that the list shows */
+  /** @param {string} given a job's whole id, or its start or end */
   async function openJob(given) {
-    const job = await api.job(list.idEndingIn(given) ?? given).catch((error) => {
-      throw api.hasStatus(error, 404) ? new Error(`No job has the id ${given} here. Give the whole id, on the instance that has the job.`) : error;
-    });
+    const job = await jobWithId(list.idEndingIn(given) ?? given, queue());
     location.assign(link(job.queue === queue() ? { job: [job.id] } : { job: [job.id], queue: [job.queue], cursor: [] }));
   }
 
   function drawControls() {
-    const known = queues && isSettled() && Object.hasOwn(queues, queue()) ? queues[queue()] : null;
-    chooser.show(queues ?? {}, known ? queue() : '');
+    const exists = queues !== null && isSettled() && Object.hasOwn(queues, queue());
+    const known = queues && exists && !isCutOff ? queues[queue()] : null;
+    chooser.show(queues ?? {}, exists ? queue() : '');
     submit.hidden = !known;
     pause.show(queue(), known, hasNamedQueues(queues ?? {}));
-    fill(outage, known?.unavailable ? `The processor is unavailable: ${known.unavailable}` : null);
+    fill(outage, isCutOff && `The jobs of the queue ${queue()} cannot be read now, so the list is not live.`,
+      known?.unavailable ? `The processor is unavailable: ${known.unavailable}` : null);
     const status = STATUSES.find((each) => each === params.get('status'));
     bulk.show(known && status ? { queue: queue(), status, where: params.getAll('where') } : null);
     tabs.show(params, known);
     search.show(params.getAll('where'));
   }
 
+  function cutOff() {
+    isCutOff = true;
+    list.markStale();
+    drawControls();
+  }
+
   /** @param {string | null} id */
   function select(id) {
     if (id === (panel?.id ?? null)) return;
     const opener = list.selectedLink();
-    panel = id ? jobPanel(id, link, list.update, reload) : null;
+    panel = id ? jobPanel(id, link, list.update, reload, (name) => queues && reasonToWait(name, queues)) : null;
     side.replaceChildren(...(panel ? [panel.element] : []));
     if (panel) panel.element.focus();
     else if (opener instanceof HTMLElement) opener.focus();
@@ -145,8 +153,11 @@ export function jobsView(changed) {
       else settleQueue();
       panel?.load();
     },
+    missed: cutOff,
     async refresh(stats) {
-      const wasSettled = isSettled();
+      if (!stats.queues && !stats.ready) return cutOff();
+      const wasSettled = isSettled() && !isCutOff;
+      isCutOff = false;
       queues = stats.queues ?? {};
       drawControls();
       if (!isSettled()) await settleQueue();

@@ -35,7 +35,10 @@ const ASSETS: &[(&str, &str)] = &files![
     "filter.js",
     "bulk.js",
     "pause.js",
-    "submit.js"
+    "submit.js",
+    "sweep.js",
+    "standings.js",
+    "index-cards.js"
 ];
 
 /// The page's links are relative, so it must be reached with a slash at the end.

@@ -3,12 +3,14 @@
 import * as api from './api.js';
 import { chart, meter } from './charts.js';
 import { NONE, card, clip, count, duration, el, empty, facts, fill, moment, notice, pill, plural, route, row, size, table } from './dom.js';
+import { indexCards } from './index-cards.js';
 import { queueCards } from './queue-cards.js';
-import { DEFAULT_QUEUE, hasNamedQueues, total } from './queues.js';
+import { DEFAULT_QUEUE, batchSizes, hasNamedQueues, total } from './queues.js';
 import { stuckNotice } from './stuck.js';
 
 const LOW_DISK_SHARE = 0.9;
-const SCOPE = 'These figures are this instance’s alone. Only the counts of jobs cover all instances, if they share a PostgreSQL database.';
+const SCOPE = 'These figures are this instance’s alone. Only the counts of jobs, and of pending and failed pages, cover all instances '
+  + 'that share a PostgreSQL database.';
 
 /** @type {(name: string, value: number, hint: string, tone: string, href?: string) => HTMLElement} */
 const tile = (name, value, hint, tone, href) =>
@@ -55,8 +57,9 @@ function jobTiles(queues) {
   ];
 }
 
-/** @param {api.JobStats | undefined} stats */
-function workers(stats) {
+/** @type {(stats: api.JobStats | undefined, isReady: boolean) => HTMLElement} */
+function workers(stats, isReady) {
+  if (!stats && !isReady) return card('Workers', empty('Not available', 'The figures of the jobs cannot be read now.'));
   if (!stats) return card('Workers', empty('No processor', el('a', { href: route('jobs') }, 'How to run jobs')));
   const oldest = stats.oldest_queued_seconds;
   return card('Workers',
@@ -64,7 +67,7 @@ function workers(stats) {
       el('p', { class: 'figure' }, count(stats.busy), el('small', {}, ` of ${count(stats.threads)} busy`)),
       stats.paused && pill('paused')),
     meter('Busy workers', stats.busy / stats.threads, 'running', stats.threads),
-    facts({ 'Oldest queued job': oldest === null ? NONE : duration(oldest), 'Rate limit': stats.rate }),
+    facts({ 'Oldest queued job': oldest === null ? NONE : duration(oldest), 'Rate limit': stats.rate, Batches: batchSizes(stats) }),
     stuckNotice(stats.stuck),
     stats.unavailable !== null && notice(`The processor is unavailable: ${stats.unavailable}`));
 }
@@ -119,6 +122,7 @@ export function overviewView(timeline) {
   const lag = chart('Kafka lag', 'records', [{ measure: 'lag', name: 'lag', tone: 'running' }]);
   const partitions = liveTable('Partition list', ['Topic', 'Partition', 'Committed', 'End', 'Lag']);
   const rejects = liveTable('Reject list', ['Time', 'Source', 'Reason']);
+  const indexes = el('div', { class: 'queues' });
   const tiles = el('div', { class: 'tiles' });
   const queueList = el('div', { class: 'queues' });
   const phase = el('div');
@@ -140,6 +144,7 @@ export function overviewView(timeline) {
 
   const element = el('div', { class: 'stack', hidden: true },
     el('h1', { class: 'unseen' }, 'Overview'),
+    indexes,
     el('p', { class: 'muted' }, SCOPE),
     tiles,
     queueList,
@@ -155,6 +160,7 @@ export function overviewView(timeline) {
       element.hidden = false;
       const queues = stats.queues ?? {};
       const named = hasNamedQueues(queues);
+      fill(indexes, ...indexCards(stats));
       fill(tiles, ...(stats.documents ? documentTiles(stats.documents) : []), ...(stats.queues ? jobTiles(queues) : []),
         stats.unsent_results !== null && tile('Unsent results', stats.unsent_results, 'not yet in the result topic', 'queued'));
       fill(queueList, ...(named ? queueCards(queues) : []));
@@ -162,12 +168,13 @@ export function overviewView(timeline) {
       processed.element.hidden = queued.element.hidden = !stats.queues;
       kafka.hidden = !stats.kafka;
       drawCharts();
-      fill(resources, !named && workers(queues[DEFAULT_QUEUE]), stats.disk && disk(stats.disk));
+      fill(resources, !named && workers(queues[DEFAULT_QUEUE], stats.ready), stats.disk && disk(stats.disk));
       if (stats.kafka) {
         fill(phase, kafkaSummary(stats.kafka));
+        const isCurrent = stats.kafka.group_lag !== null;
         partitions.update(
           stats.kafka.partitions.map((each) =>
-            row(el('code', {}, each.topic), ...[each.partition, each.committed, each.end, each.lag].map(count))),
+            row(el('code', {}, each.topic), ...[each.partition, each.committed, ...(isCurrent ? [each.end, each.lag] : [null, null])].map(count))),
           empty('No partitions', 'The consumer group has assigned none to this instance.'));
       }
       await loadRejects();

@@ -1,16 +1,16 @@
 // These controls pause and resume a queue. They are separate, so that a double click cannot undo itself.
 
 import * as api from './api.js';
-import { el, fill } from './dom.js';
+import { complain, el, fill } from './dom.js';
 
 /**
  * @param {() => void} changed asks for fresh statistics
- * @param {(complaint: string | null) => void} complain shows a refusal, or clears it
+ * @param {HTMLElement} refusal shows why a request has failed
  */
-export function pauseControls(changed, complain) {
+export function pauseControls(changed, refusal) {
   const pause = el('button', { type: 'button', click: () => request(true) });
   const resume = el('button', { type: 'button', click: () => request(false) });
-  const element = el('div', { class: 'bar', hidden: true }, pause, resume);
+  const element = el('div', { class: 'bar', hidden: true, 'data-acts': true }, pause, resume);
   /** @type {Map<string, boolean>} For each queue with a request under way, this holds whether it is to be paused. */
   const pending = new Map();
   let shown = { queue: '', paused: false, noun: '' };
@@ -32,14 +32,14 @@ export function pauseControls(changed, complain) {
     const { queue } = shown;
     if (pending.has(queue) || paused === shown.paused) return;
     pending.set(queue, paused);
-    complain(null);
+    fill(refusal);
     draw();
     try {
       const answer = await api.setPaused(queue, paused);
       if (shown.queue === queue) shown.paused = answer.paused;
       changed();
     } catch (error) {
-      complain(api.advice(error));
+      complain(refusal, api.advice(error), api.mayPass(error));
     }
     pending.delete(queue);
     draw();

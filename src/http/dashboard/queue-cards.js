@@ -2,7 +2,7 @@
 
 import { meter } from './charts.js';
 import { clip, count, duration, el, facts, pill, route } from './dom.js';
-import { queueNames } from './queues.js';
+import { batchSizes, queueNames } from './queues.js';
 import { stuckNotice } from './stuck.js';
 
 /** @type {(queue: string, stats: import('./api.js').JobStats) => HTMLElement} */
@@ -21,6 +21,7 @@ function queueCard(queue, stats) {
       Backlog: listLink('queued', count(stats.queued)),
       Running: listLink('running', count(stats.running) + threads),
       'Rate limit': stats.rate ?? 'none',
+      Batches: batchSizes(stats),
       'Unretried failures': listLink('failed', count(stats.unretried)),
       'Oldest queued job': oldest !== null && duration(oldest),
     }),

@@ -1,6 +1,6 @@
 // These functions answer the questions about queues that several views ask.
 
-import { el } from './dom.js';
+import { compact, count, el } from './dom.js';
 
 /**
  * @typedef {import('./api.js').Queues} Queues
@@ -41,6 +41,21 @@ export const firstQueue = (queues) => queuesInUse(queues)[0] ?? DEFAULT_QUEUE;
 
 /** @param {Queues} queues */
 export const queueOptions = (queues) => queueNames(queues).map((name) => el('option', { value: name }, name));
+
+/** @param {import('./api.js').JobStats} stats */
+export const batchSizes = ({ batches }) =>
+  batches && `${compact(batches.jobs / batches.calls)} jobs on average, of ${count(batches.limit)}; the last had ${count(batches.last)}`;
+
+/**
+ * Says why a queued job may wait for long, if that is known.
+ * @type {(queue: string, queues: Queues) => string | null}
+ */
+export function reasonToWait(queue, queues) {
+  const stats = Object.hasOwn(queues, queue) ? queues[queue] : null;
+  if (stats?.paused) return 'Its queue is paused.';
+  if (stats && stats.threads + stats.running > 0) return null;
+  return `This instance has no processor for the queue ${queue}, and none of its jobs is running. It waits for an instance that has one.`;
+}
 
 /** @type {(queues: Queues | null, figure: Status | 'processed') => number} */
 export const total = (queues, figure) => Object.values(queues ?? {}).reduce((sum, stats) => sum + stats[figure], 0);

@@ -5,6 +5,6 @@ import { el, route } from './dom.js';
 /** @type {(ids: string[]) => HTMLElement | null} */
 export function stuckNotice(ids) {
   if (ids.length === 0) return null;
-  const links = ids.flatMap((id) => [' ', el('a', { href: route('jobs', { job: id }), 'data-focus': `stuck ${id}` }, id.slice(0, 8))]);
+  const links = ids.flatMap((id) => [' ', el('a', { href: route('jobs', { job: id }), 'data-focus': `stuck ${id}` }, id.slice(-8))]);
   return el('p', { class: 'notice' }, 'Every worker has been busy for 2 minutes, and no job has ended. They hold:', ...links);
 }

@@ -117,7 +117,7 @@ impl PagesRequest {
     }
 }
 
-pub(super) async fn read(
+pub(crate) async fn read(
     state: &State,
     request: &HttpRequest,
     payload: Payload,
@@ -128,7 +128,7 @@ pub(super) async fn read(
 }
 
 /// Reads a JSON object. Messages say that it needs `keys`.
-pub(super) fn parse<T: DeserializeOwned>(body: &RequestBody, keys: &str) -> Answer<T> {
+pub(crate) fn parse<T: DeserializeOwned>(body: &RequestBody, keys: &str) -> Answer<T> {
     // serde would read an array as the fields in their order.
     if !body.bytes.trim_ascii_start().starts_with(b"{") {
         return Err(Problem::invalid(format!("give a JSON object with {keys}")));

@@ -218,14 +218,19 @@ pub(crate) async fn get(state: Data<State>, Query(LookupQuery { url, relay }): Q
         };
         Ok(response::json(&live(&url, document)?)?)
     };
-    let (answer, mut found) = (state.document_answers.admit(load).await?, HttpResponse::Ok());
-    if let Some(owner) = other_owner.take() {
-        if !relay {
-            return Ok(redirect(&owner, "/v1/documents", &url, ""));
-        }
-        found.insert_header(("Docfold-Owner", owner));
+    let answer = state.document_answers.admit(load).await;
+    let Some(owner) = other_owner.take() else { return Ok(answer?.into_response(HttpResponse::Ok(), JSON)) };
+    if !relay {
+        return answer.map(|_| redirect(&owner, "/v1/documents", &url, ""));
     }
-    Ok(answer.into_response(found, JSON))
+    let mut relayed = match answer {
+        Ok(found) => found.into_response(HttpResponse::Ok(), JSON),
+        Err(problem) => HttpResponse::from_error(problem),
+    };
+    if let Ok(owner) = header::HeaderValue::try_from(owner) {
+        relayed.headers_mut().insert(header::HeaderName::from_static("docfold-owner"), owner);
+    }
+    Ok(relayed)
 }
 
 #[derive(Deserialize, IntoParams)]

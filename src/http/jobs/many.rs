@@ -1,5 +1,7 @@
 //! The routes that submit, retry, cancel or delete many jobs at once.
 
+use std::collections::BTreeSet;
+
 use actix_web::web::{Bytes, Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use super::single::{self, SubmitQuery};
 use super::views::{JobStatus, Submitted};
 use crate::codec::stream::lines::{Lines, is_blank};
 use crate::http::api::State;
-use crate::http::documents::batch;
+use crate::http::documents::{batch, pages};
 use crate::http::middleware::problem::Answer;
 use crate::http::middleware::query::{Limit, Parsed, Query, Seconds};
 use crate::http::middleware::response;
@@ -20,6 +22,9 @@ use crate::support::error::Error;
 
 /// Each job of a batch has a copy of the labels, and an answer.
 pub(crate) const MAX_BATCH_JOBS: usize = 10_000;
+/// As many as one step of a dry run finds.
+const MAX_CHOSEN_JOBS: usize = 1000;
+const MAX_CHOICE_BYTES: usize = 128 << 10;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +47,16 @@ pub(crate) struct SweepQuery {
     cursor: Option<uuid::Uuid>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+/// A body is needed only to act on the very jobs that a dry run has counted.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ChosenJobs {
+    /// Those of them that no longer match are passed by. `limit` and `cursor` then have no effect.
+    #[schema(value_type = Vec<uuid::Uuid>, max_items = 1000)]
+    ids: BTreeSet<Id>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct SweepAnswer {
     /// The jobs that it was for.
     pub matched: u64,
@@ -51,9 +65,31 @@ pub(crate) struct SweepAnswer {
     /// With a `limit`, the cursor for the next step, if there may be one.
     #[schema(value_type = Option<uuid::Uuid>)]
     pub next: Option<Id>,
+    /// The jobs that are still to be acted on. After a dry run with a `limit`, these are the ones that it has
+    /// counted. After a retry with `ids`, they are those that the backlog had no room for.
+    #[schema(value_type = Vec<uuid::Uuid>)]
+    pub ids: Vec<Id>,
 }
 
-async fn sweep(state: &State, query: SweepQuery, of_status: fn(JobState) -> Sweep) -> Answer {
+async fn chosen_jobs(state: &State, request: &HttpRequest, payload: Payload) -> Answer<Option<Vec<Id>>> {
+    let body = pages::read(state, request, payload, MAX_CHOICE_BYTES).await?;
+    // Some clients cannot post without a body.
+    if matches!(body.bytes.trim_ascii(), b"" | b"{}") {
+        return Ok(None);
+    }
+    let ChosenJobs { ids } = pages::parse(&body, r#""ids""#)?;
+    if ids.len() > MAX_CHOSEN_JOBS {
+        return Err(Error::TooLarge(format!("ids is over the limit of {MAX_CHOSEN_JOBS} jobs")).into());
+    }
+    Ok(Some(Vec::from_iter(ids)))
+}
+
+async fn sweep(
+    state: &State,
+    query: SweepQuery,
+    chosen: Option<Vec<Id>>,
+    of_status: fn(JobState) -> Sweep,
+) -> Answer {
     state.accepting()?;
     let scheduler = state.queue(query.queue.as_deref())?;
     let mut sweep = of_status(query.status.0).matching(single::criteria(query.r#where, query.queue)?);
@@ -63,34 +99,58 @@ async fn sweep(state: &State, query: SweepQuery, of_status: fn(JobState) -> Swee
     if let Some(cursor) = query.cursor {
         sweep = sweep.after(cursor);
     }
-    let Swept { matched, done, next } = scheduler.sweep(sweep.dry_run(query.dry_run == Some(true))).await?;
-    Ok(HttpResponse::Ok().json(SweepAnswer { matched, done, next }))
+    let is_dry_run = query.dry_run == Some(true);
+    sweep = sweep.dry_run(is_dry_run);
+    let (Swept { matched, done, next }, ids) = if let Some(chosen) = chosen {
+        scheduler.sweep_among(&sweep, chosen).await?
+    } else if is_dry_run && query.limit.is_some() {
+        let (ids, next) = scheduler.find_for(&sweep).await?;
+        (Swept { matched: ids.len() as u64, done: 0, next }, ids)
+    } else {
+        (scheduler.sweep(sweep).await?, Vec::new())
+    };
+    Ok(HttpResponse::Ok().json(SweepAnswer { matched, done, next, ids }))
 }
 
 /// Retry all the finished jobs that match
 ///
 /// A job that has been retried before is passed by, so this is safe to repeat.
-#[utoipa::path(post, path = "/v1/jobs/retry", operation_id = "retry_jobs", params(SweepQuery),
+#[utoipa::path(post, path = "/v1/jobs/retry", operation_id = "retry_jobs", params(SweepQuery), request_body = Option<ChosenJobs>,
     responses((status = 200, description = "The new jobs are on stable storage", body = SweepAnswer)),
 )]
-pub(crate) async fn retry(state: Data<State>, Query(query): Query<SweepQuery>) -> Answer {
-    sweep(&state, query, Sweep::retry).await
+pub(crate) async fn retry(
+    state: Data<State>,
+    Query(query): Query<SweepQuery>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Answer {
+    sweep(&state, query, chosen_jobs(&state, &request, payload).await?, Sweep::retry).await
 }
 
 /// Cancel all the queued or running jobs that match
-#[utoipa::path(post, path = "/v1/jobs/cancel", operation_id = "cancel_jobs", params(SweepQuery),
+#[utoipa::path(post, path = "/v1/jobs/cancel", operation_id = "cancel_jobs", params(SweepQuery), request_body = Option<ChosenJobs>,
     responses((status = 200, description = "They are cancelled", body = SweepAnswer)),
 )]
-pub(crate) async fn cancel(state: Data<State>, Query(query): Query<SweepQuery>) -> Answer {
-    sweep(&state, query, Sweep::cancel).await
+pub(crate) async fn cancel(
+    state: Data<State>,
+    Query(query): Query<SweepQuery>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Answer {
+    sweep(&state, query, chosen_jobs(&state, &request, payload).await?, Sweep::cancel).await
 }
 
 /// Delete all the finished jobs that match
-#[utoipa::path(post, path = "/v1/jobs/delete", operation_id = "delete_jobs", params(SweepQuery),
+#[utoipa::path(post, path = "/v1/jobs/delete", operation_id = "delete_jobs", params(SweepQuery), request_body = Option<ChosenJobs>,
     responses((status = 200, description = "They are gone", body = SweepAnswer)),
 )]
-pub(crate) async fn delete(state: Data<State>, Query(query): Query<SweepQuery>) -> Answer {
-    sweep(&state, query, Sweep::delete).await
+pub(crate) async fn delete(
+    state: Data<State>,
+    Query(query): Query<SweepQuery>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Answer {
+    sweep(&state, query, chosen_jobs(&state, &request, payload).await?, Sweep::delete).await
 }
 
 #[derive(Deserialize, IntoParams)]

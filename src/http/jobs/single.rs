@@ -216,7 +216,9 @@ pub(crate) async fn list(state: Data<State>, Query(query): Query<ListQuery>) -> 
     }
     let Limit(limit) = query.limit.unwrap_or(Limit(DEFAULT_PAGE));
     let page = scheduler.list(&criteria, query.cursor, limit).await?;
-    let list = JobList { jobs: page.jobs.into_iter().map(JobView::from).collect(), next: page.next };
+    let superseded = scheduler.superseded(&page.jobs).await?.into_iter().collect();
+    let list =
+        JobList { jobs: page.jobs.into_iter().map(JobView::from).collect(), superseded, next: page.next };
     Ok(state.job_answers.admit_loaded(response::json(&list)?)?.into_response(HttpResponse::Ok(), JSON))
 }
 

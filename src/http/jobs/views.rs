@@ -104,6 +104,9 @@ pub(crate) struct Submitted {
 pub(crate) struct JobList {
     /// Newest first.
     pub jobs: Vec<JobView>,
+    /// Those of the jobs that have ended, and cannot be retried because their key has had a newer job.
+    #[schema(value_type = Vec<uuid::Uuid>)]
+    pub superseded: Vec<Id>,
     /// The cursor for the next page, if there may be one.
     #[schema(value_type = Option<uuid::Uuid>)]
     pub next: Option<Id>,

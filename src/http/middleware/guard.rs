@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use actix_web::HttpMessage;
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::header::{self, HeaderValue};
@@ -76,7 +77,10 @@ fn check(state: &State, request: &ServiceRequest) -> Answer<()> {
         .and_then(Deployment::advertised_url)
         .filter(|_| may_come_from_another_instance(request));
     match bearer.and_then(|(_, token)| tokens.grant_of(token.trim(), instance)) {
-        Some(grant) if grant >= needed_grant(request) => Ok(()),
+        Some(grant) if grant >= needed_grant(request) => {
+            request.extensions_mut().insert(grant);
+            Ok(())
+        }
         Some(Grant::Metrics) => refuse(StatusCode::FORBIDDEN, "this token may only read /metrics"),
         Some(_) => Err(Problem::read_only_token()),
         None => refuse(StatusCode::UNAUTHORIZED, "this needs the header `Authorization: Bearer TOKEN`"),

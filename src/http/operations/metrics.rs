@@ -80,7 +80,7 @@ impl Snapshot {
         ];
         self.series("queue_jobs", "Retained jobs by status")
             .extend(counts.map(|(status, count)| (with("status", status), count as f64)));
-        let Activity { outcomes, waiting, running } = &jobs.activity;
+        let Activity { outcomes, waiting, running, .. } = &jobs.activity;
         self.series("queue_attempts_total", "Attempts that this node has finished, by outcome")
             .extend(outcomes.iter().map(|(outcome, count)| (with("outcome", outcome), *count as f64)));
         self.add_times(
@@ -100,8 +100,9 @@ impl Snapshot {
             "Retained failed jobs that nobody has retried",
             jobs.unretried as f64,
         );
-        let PageStats { pending, failed, oldest_pending_seconds, oldest_failed_seconds, behind_seconds } =
-            jobs.pages;
+        let PageStats {
+            pending, failed, oldest_pending_seconds, oldest_failed_seconds, behind_seconds, ..
+        } = jobs.pages;
         add("queue_pending_pages", "Pages whose newest job is queued or running", pending as f64);
         add("queue_failed_pages", "Pages whose newest job has failed", failed as f64);
         add(
@@ -119,6 +120,10 @@ impl Snapshot {
             "For how long changes have waited to be queued",
             behind_seconds.unwrap_or(0.0),
         );
+        if let Some(batches) = &jobs.batches {
+            add("queue_batches_total", "This node's calls of a processor of batches", batches.calls as f64);
+            add("queue_batched_jobs_total", "The jobs of those calls", batches.jobs as f64);
+        }
         add("queue_max_queued_jobs", "The limit of the backlog", jobs.max_queued as f64);
         add("queue_workers", "Worker threads of this node", jobs.threads as f64);
         add("queue_busy_workers", "Workers inside the processor", jobs.busy as f64);

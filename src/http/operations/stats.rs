@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use actix_web::HttpResponse;
-use actix_web::web::Data;
+use actix_web::web::{Data, ReqData};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -13,7 +13,8 @@ use crate::documents::{RecentReject, Summary};
 use crate::http::api::{STORAGE_TIMEOUT, State};
 use crate::http::middleware::problem::{Answer, Problem};
 use crate::http::middleware::query::Query;
-use crate::jobs::activity::Activity;
+use crate::http::middleware::tokens::Grant;
+use crate::jobs::activity::{Activity, Batches};
 use crate::jobs::{self, Scheduler};
 use crate::service::deployment::Deployment;
 use crate::service::in_step::Deliveries;
@@ -28,6 +29,8 @@ pub(crate) struct InstanceStats {
     pub ready: bool,
     /// Why it is not ready.
     reason: Option<String>,
+    /// Whether the token of this request may only read.
+    read_only: bool,
     pub documents: Option<DocumentStats>,
     /// By name, `default` included.
     pub queues: Option<BTreeMap<String, JobStats>>,
@@ -80,6 +83,8 @@ pub(crate) struct JobStats {
     #[schema(value_type = Vec<uuid::Uuid>)]
     pub stuck: Vec<jobs::Id>,
     pub pages: PageStats,
+    /// Null until this node has called a processor of batches.
+    pub batches: Option<BatchStats>,
     max_payload_bytes: usize,
     pub max_queued: u64,
     /// The bound on starts, such as `20/s`.
@@ -88,9 +93,23 @@ pub(crate) struct JobStats {
     pub activity: Activity,
 }
 
+/// This node's calls of a processor of batches, since the start.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct BatchStats {
+    pub calls: u64,
+    /// The jobs of all those calls.
+    pub jobs: u64,
+    /// The jobs of the last call.
+    last: usize,
+    /// The most jobs that a call may have.
+    limit: usize,
+}
+
 /// The pages that are not in step with a queue, over all nodes.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct PageStats {
+    /// Whether this instance feeds the queue with changes.
+    fed: bool,
     pub pending: u64,
     pub failed: u64,
     /// The longest that a pending page has been out of step.
@@ -151,6 +170,7 @@ impl State {
             uptime_seconds: self.started.elapsed().as_secs(),
             ready: reason.is_none(),
             reason,
+            read_only: false,
             documents: self.deployment().ok().map(document_stats),
             queues,
             unsent_results: self.unsent_results(),
@@ -195,7 +215,14 @@ async fn queue_stats(
 
 fn job_stats(stats: jobs::Stats, queue: &Scheduler, deliveries: Option<&Deliveries>) -> JobStats {
     let seconds = |age: Option<Duration>| age.map(|age| age.as_secs_f64());
+    let batches = stats.activity.batches.map(|Batches { calls, jobs, last, limit }| BatchStats {
+        calls,
+        jobs,
+        last,
+        limit,
+    });
     let pages = PageStats {
+        fed: deliveries.is_some_and(|deliveries| deliveries.feeds(queue.queue_name())),
         pending: stats.pages.pending,
         failed: stats.pages.failed,
         oldest_pending_seconds: seconds(stats.pages.oldest_pending),
@@ -216,6 +243,7 @@ fn job_stats(stats: jobs::Stats, queue: &Scheduler, deliveries: Option<&Deliveri
         unavailable: stats.unavailable,
         stuck: stats.stuck,
         pages,
+        batches,
         activity: stats.activity,
         oldest_queued_seconds: seconds(stats.oldest_queued),
         max_payload_bytes: queue.max_payload_bytes(),
@@ -247,8 +275,9 @@ fn kafka_stats(report: PipelineReport) -> KafkaStats {
 
 /// Get statistics
 #[utoipa::path(get, path = "/v1/stats", responses((status = 200, description = "This instance's figures", body = InstanceStats)))]
-pub(crate) async fn stats(state: Data<State>, _: Query) -> HttpResponse {
-    HttpResponse::Ok().json(state.stats().await)
+pub(crate) async fn stats(state: Data<State>, _: Query, grant: Option<ReqData<Grant>>) -> HttpResponse {
+    let read_only = grant.is_some_and(|grant| *grant < Grant::Everything);
+    HttpResponse::Ok().json(InstanceStats { read_only, ..state.stats().await })
 }
 
 #[derive(Serialize, ToSchema)]

@@ -2,7 +2,7 @@
 
 use super::node_jobs::NodeJobs;
 use crate::jobs::rules::Retention;
-use crate::model::{Id, QueueName, milliseconds};
+use crate::model::{Id, Job, JobState, QueueName, milliseconds};
 use crate::support::error::Result;
 
 /// How many jobs of each kind one expiry removes, so that it does not hold up the other operations.
@@ -22,6 +22,19 @@ impl NodeJobs {
         Ok(self.delete(&expired)? > STEP as u64 / 2)
     }
 
+    /// A retry that was cancelled, and that no other job has followed, has settled nothing. So once it is gone,
+    /// the job that it repeats is unretried again.
+    fn unlink_cancelled_retry(&mut self, retry: &Job) -> Result<()> {
+        let was_cancelled =
+            retry.status == JobState::Cancelled && retry.successor.or(retry.retried_as).is_none();
+        if let Some(id) = retry.retry_of.filter(|_| was_cancelled)
+            && let Some(repeated) = self.store.job(id)?.filter(|job| job.retried_as == Some(retry.id))
+        {
+            self.link_retry(&repeated, None)?;
+        }
+        Ok(())
+    }
+
     /// Removes those of `ids` that have finished and are with no worker, and says how many they were.
     pub fn delete(&mut self, ids: &[Id]) -> Result<u64> {
         let mut removed = 0;
@@ -30,6 +43,7 @@ impl NodeJobs {
                 self.store.job(id)?.filter(|job| job.status.is_finished() && !self.reserved.contains(id))
             {
                 self.store.remove(&job)?;
+                self.unlink_cancelled_retry(&job)?;
                 self.store.boundary()?;
                 self.unsynced.count += 1;
                 removed += 1;

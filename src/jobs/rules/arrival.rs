@@ -156,24 +156,34 @@ pub(crate) fn submit(new: NewJob, known: &Known, policy: &Policy) -> Result<Plan
     Ok(Plan::add(JobRecord { job, payload: new.payload, result: None }, known, leads_its_key))
 }
 
+/// Fails if a retry of `job`, whose id is `id`, could undo a newer job of its key.
+pub(crate) fn check_repeat(id: Id, job: &Job, key: Option<&KeyState>) -> Result<()> {
+    let is_a_cancelled_copy = |key: &KeyState| {
+        key.receipt.as_ref().is_some_and(|receipt| receipt.status == JobState::Cancelled)
+            && (key.highest(), key.content()) == (job.key_version(), job.content())
+    };
+    match key {
+        None if job.is_a_change_job() => {
+            Err(Error::Conflict("the page has had a newer job, which has expired; reprocess the page".into()))
+        }
+        Some(key) if key.latest != id && !is_a_cancelled_copy(key) => {
+            Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest)))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The newest job of the submission's key, if that makes the submission unnecessary.
 ///
 /// A change job is made from the committed page, so only its content counts here, and never its version.
 fn job_that_suffices(NewJob { job, intent, .. }: &NewJob, known: &Known) -> Result<Option<Id>> {
-    let Some(key) = &known.key else {
-        if intent.repeated().is_some() && job.is_a_change_job() {
-            return Err(Error::Conflict(
-                "the page has had a newer job, which has expired; reprocess the page".into(),
-            ));
-        }
-        return Ok(None);
-    };
+    if let Some(id) = intent.repeated() {
+        return check_repeat(id, job, known.key.as_ref()).map(|()| None);
+    }
+    let Some(key) = &known.key else { return Ok(None) };
     let is_for_the_same_state = key.generation == job.generation && key.content() == job.content();
     let suffices = match *intent {
-        Intent::Repeat(id) | Intent::RepeatOnce(id) if id == key.latest => false,
-        Intent::Repeat(_) | Intent::RepeatOnce(_) => {
-            return Err(Error::Conflict(format!("the job's key has a newer job, {}", key.latest)));
-        }
+        Intent::Repeat(_) | Intent::RepeatOnce(_) => false,
         Intent::Version => job.key_version() <= key.highest(),
         // A job of an old format has its dates only in its revision.
         Intent::Change(page) => key.content().is_some_and(|content| {

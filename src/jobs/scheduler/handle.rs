@@ -233,6 +233,11 @@ impl Scheduler {
     /// `error.contains`, `label.NAME` and `queue`. A criterion on `queue` takes the place of this handle's.
     /// `status =` and `label.NAME =` have indexes, and on sled `key =` has.
     pub async fn list(&self, criteria: &[FindOperator], cursor: Option<Id>, limit: usize) -> Result<Page> {
+        self.backend().page(self.filter(criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
+    }
+
+    /// `criteria`, in this handle's queue unless they name another.
+    pub(super) fn filter(&self, criteria: &[FindOperator]) -> Result<Filter<Job>> {
         let mut criteria = criteria.to_vec();
         for criterion in criteria.iter().filter(|criterion| criterion.key() == "queue") {
             if criterion.operator() == "=" {
@@ -242,7 +247,7 @@ impl Scheduler {
         if criteria.iter().all(|criterion| criterion.key() != "queue") {
             criteria.push(FindOperator::new("queue", "=", self.queue_name())?);
         }
-        self.backend().page(Filter::new(&criteria)?, cursor, limit.clamp(1, MAX_PAGE)).await
+        Filter::new(&criteria)
     }
 
     /// Counts of this queue's jobs and workers.

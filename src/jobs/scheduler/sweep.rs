@@ -1,9 +1,12 @@
 //! Retries, cancels or deletes all the jobs that match a search, in bounded steps.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::handle::Scheduler;
 use crate::jobs::backend::{MAX_PAGE, Page};
+use crate::jobs::rules::arrival::check_repeat;
 use crate::model::{FindOperator, Id, Intent, Job, JobState};
 use crate::support::error::{Error, Result};
 
@@ -44,7 +47,7 @@ enum SweepAction {
 pub struct Swept {
     /// The jobs that it was for.
     pub matched: u64,
-    /// Those of them that it has changed. The others had moved on, or have a newer job of their key.
+    /// Those of them that it has changed. The others had moved on meanwhile.
     pub done: u64,
     /// After a [step](Sweep::step), the cursor for the next one, if there may be one.
     pub next: Option<Id>,
@@ -101,33 +104,91 @@ impl Sweep {
         Err(Error::Invalid(format!("the status is {}, and {advice}", self.status)))
     }
 
-    fn is_for(&self, job: &Job) -> bool {
-        self.action != SweepAction::Retry || (job.retried_as.is_none() && !job.purged)
+    fn all_criteria(&self) -> Result<Vec<FindOperator>> {
+        self.check()?;
+        let status = FindOperator::new("status", "=", self.status.as_str())?;
+        Ok([&[status], &self.criteria[..]].concat())
     }
 }
 
 impl Scheduler {
     /// Carries out `sweep`, from the newest job to the oldest. It leaves alone the jobs that are submitted
     /// meanwhile. A retry fails with [`Error::Overloaded`] once the backlog is full, and can then be repeated.
-    pub async fn sweep(&self, sweep: Sweep) -> Result<Swept> {
-        sweep.check()?;
-        let mut criteria = vec![FindOperator::new("status", "=", sweep.status.as_str())?];
-        criteria.extend_from_slice(&sweep.criteria);
-        let mut swept = Swept { next: sweep.cursor, ..Swept::default() };
+    pub async fn sweep(&self, mut sweep: Sweep) -> Result<Swept> {
+        let mut swept = Swept::default();
         loop {
-            let Page { jobs, next } = self.list(&criteria, swept.next, sweep.limit.unwrap_or(STEP)).await?;
-            let ids: Vec<Id> = jobs.iter().filter(|job| sweep.is_for(job)).map(|job| job.id).collect();
+            let (ids, next) = self.find_for(&sweep).await?;
             swept.matched += ids.len() as u64;
-            swept.next = next;
             if !sweep.dry_run {
                 for ids in ids.chunks(STEP) {
                     swept.done += self.act_on(ids.to_vec(), sweep.action).await?;
                 }
             }
             if next.is_none() || sweep.limit.is_some() {
-                return Ok(swept);
+                return Ok(Swept { next, ..swept });
             }
+            sweep.cursor = next;
         }
+    }
+
+    /// The jobs of the next step of `sweep`, and the cursor for the step after it.
+    pub(crate) async fn find_for(&self, sweep: &Sweep) -> Result<(Vec<Id>, Option<Id>)> {
+        let Page { jobs, next } =
+            self.list(&sweep.all_criteria()?, sweep.cursor, sweep.limit.unwrap_or(STEP)).await?;
+        Ok((self.fit_for(sweep.action, jobs).await?, next))
+    }
+
+    /// Carries out `sweep` on those of `ids` that it is still for, and on no other job. It also returns the ids
+    /// that it has left for later, because the backlog had no room for their retries.
+    #[cfg(feature = "http")]
+    pub(crate) async fn sweep_among(&self, sweep: &Sweep, mut ids: Vec<Id>) -> Result<(Swept, Vec<Id>)> {
+        let filter = self.filter(&sweep.all_criteria()?)?;
+        let is_retry = sweep.action == SweepAction::Retry && !sweep.dry_run;
+        let room = if is_retry { self.room().await? } else { u64::MAX };
+        let mut left = ids.split_off(room.min(ids.len() as u64) as usize);
+        let found: Vec<_> =
+            stream::iter(ids).map(|id| self.job(id)).buffered(RETRIES_AT_ONCE).try_collect().await?;
+        let jobs = found.into_iter().flatten().filter(|job| filter.matches(job)).collect();
+        let ids = self.fit_for(sweep.action, jobs).await?;
+        let mut swept = Swept { matched: ids.len() as u64, ..Swept::default() };
+        if is_retry {
+            let retries = stream::iter(ids).map(async |id| (id, self.retry_once(id).await));
+            for (id, retried) in retries.buffered(RETRIES_AT_ONCE).collect::<Vec<_>>().await {
+                match retried {
+                    Err(Error::Overloaded(_)) => {
+                        swept.matched -= 1;
+                        left.push(id);
+                    }
+                    retried => swept.done += u64::from(retried?),
+                }
+            }
+        } else if !sweep.dry_run {
+            swept.done = self.act_on(ids, sweep.action).await?;
+        }
+        Ok((swept, left))
+    }
+
+    /// Those of `jobs` that `action` would change.
+    async fn fit_for(&self, action: SweepAction, mut jobs: Vec<Job>) -> Result<Vec<Id>> {
+        if action == SweepAction::Retry {
+            jobs.retain(|job| job.retried_as.is_none() && !job.purged);
+            let superseded = self.superseded(&jobs).await?;
+            jobs.retain(|job| !superseded.contains(&job.id));
+        }
+        Ok(jobs.iter().map(|job| job.id).collect())
+    }
+
+    /// Those of `jobs` that have ended, and cannot be retried because their key has had a newer job.
+    pub(crate) async fn superseded(&self, jobs: &[Job]) -> Result<BTreeSet<Id>> {
+        let ended = jobs.iter().filter(|job| job.status.is_finished());
+        let (keyed, keys): (Vec<&Job>, Vec<_>) =
+            ended.filter_map(|job| Some((job, job.key_digest()?))).unzip();
+        let states = if keys.is_empty() { Vec::new() } else { self.backend().keys(keys).await? };
+        let refused = keyed
+            .into_iter()
+            .zip(states)
+            .filter(|(job, key)| check_repeat(job.id, job, key.as_ref()).is_err());
+        Ok(refused.map(|(job, _)| job.id).collect())
     }
 
     /// Returns how many of `ids` it has changed.

@@ -90,6 +90,11 @@ impl Deliveries {
         Some(self.courier.reaches.borrow().get(&follower)?.behind_since?.elapsed())
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn feeds(&self, queue: &str) -> bool {
+        self.courier.feed(queue).is_ok_and(|feed| feed.is_fed())
+    }
+
     /// The queue to take where an operator names none: the default one, unless only another is fed.
     #[cfg(feature = "http")]
     pub(crate) fn usual_queue<'a>(&'a self, default: &'a str) -> Result<&'a str> {

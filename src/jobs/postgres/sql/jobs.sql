@@ -63,7 +63,13 @@ DELETE FROM docfold_jobs WHERE id = ANY($1)
 
 -- name: remove_chosen
 -- This removes the jobs in `chosen`, with the states of the keys that they lead. A page's receipt stays.
-gone AS (DELETE FROM docfold_jobs WHERE id = ANY(ARRAY(SELECT id FROM chosen)) RETURNING id, key_hash),
+-- A cancelled retry that no other job has followed has settled nothing, so the job that it repeats is unretried again.
+gone AS (DELETE FROM docfold_jobs WHERE id = ANY(ARRAY(SELECT id FROM chosen))
+    RETURNING id, key_hash,
+    CASE WHEN status = 'cancelled' AND successor IS NULL AND retried_as IS NULL THEN retry_of END AS unsettled),
+unlinked AS (UPDATE docfold_jobs SET retried_as = NULL WHERE id = ANY(ARRAY(SELECT id FROM docfold_jobs
+    WHERE id = ANY(ARRAY(SELECT unsettled FROM gone WHERE unsettled IS NOT NULL))
+        AND retried_as IN (SELECT id FROM gone) AND id NOT IN (SELECT id FROM gone) FOR UPDATE SKIP LOCKED))),
 keys AS (DELETE FROM docfold_keys k USING gone WHERE k.key_hash = gone.key_hash AND k.latest = gone.id
     AND k.status IS NULL)
 SELECT count(*) AS removed FROM gone

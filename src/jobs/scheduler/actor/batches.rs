@@ -45,6 +45,7 @@ impl SchedulerActor {
                 },
             };
             if !ids.is_empty() {
+                self.activity.count_batch(ids.len(), limits.jobs);
                 self.call(&ids, context);
             }
         }

@@ -46,10 +46,14 @@ $$;
 CREATE OR REPLACE FUNCTION docfold_count_retried() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     INSERT INTO docfold_counts
-    VALUES ('retried', CASE WHEN TG_OP = 'DELETE' THEN -1 ELSE 1 END, coalesce(NEW.queue, OLD.queue));
+    VALUES ('retried', CASE WHEN NEW.retried_as IS NULL THEN -1 ELSE 1 END, coalesce(NEW.queue, OLD.queue));
     RETURN NULL;
 END
 $$;
+
+CREATE TRIGGER docfold_count_unretried AFTER UPDATE OF retried_as ON docfold_jobs FOR EACH ROW
+    WHEN (NEW.status = 'failed' AND OLD.retried_as IS NOT NULL AND NEW.retried_as IS NULL)
+    EXECUTE FUNCTION docfold_count_retried();
 
 -- With its fingerprint, this says what a change job carries.
 ALTER TABLE docfold_jobs ADD COLUMN details bytea;
