@@ -13,7 +13,7 @@
 set -eu
 
 mkdir -p "$1"
-dir=$(cd "$1" && pwd)
+dir=$(cd "$1" && pwd -P)
 lib=$dir/../lib
 pom=$(dirname "$0")/java/pom.xml
 

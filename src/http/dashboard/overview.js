@@ -122,7 +122,7 @@ export function overviewView(timeline) {
   const lag = chart('Kafka lag', 'records', [{ measure: 'lag', name: 'lag', tone: 'running' }]);
   const partitions = liveTable('Partition list', ['Topic', 'Partition', 'Committed', 'End', 'Lag']);
   const rejects = liveTable('Reject list', ['Time', 'Source', 'Reason']);
-  const indexes = el('div', { class: 'queues' });
+  const indexes = el('div', { class: 'queues indexes' });
   const tiles = el('div', { class: 'tiles' });
   const queueList = el('div', { class: 'queues' });
   const phase = el('div');
