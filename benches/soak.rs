@@ -14,29 +14,34 @@ use support::deployment::{Deployment, Keys};
 use support::load::{Load, echo_service};
 use support::postgres::POSTGRES;
 
-const MEASURES: [&str; 4] = ["memory MB", "disk MB", "threads", "descriptors"];
+const MEASURES: [&str; 5] = ["memory MB", "documents MB", "jobs MB", "threads", "descriptors"];
 const SAMPLES_A_QUARTER: usize = 30;
 
 /// Several times as many Urls as the budget holds, and jobs that expire.
 const OPTIONS: &str = "--memory-budget 8MiB --retention 30s --threads 4";
 const URLS: u64 = 10_000;
+/// The outbox of the embedded daemon grows until it has about a million changes, and is to have them early.
+const POSTING_PAUSE: Duration = Duration::from_millis(3);
 
-fn sample(daemon: &mut Daemon) -> [u64; 4] {
+fn sample(daemon: &mut Daemon) -> [u64; 5] {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process().0.id())).unwrap().count();
-    let disk = common::disk_mb(&daemon.sandbox.path("data"));
-    [daemon.resident_mb(), disk, daemon.status("Threads:"), descriptors as u64]
+    let [documents, jobs] = ["data/documents", "data/jobs"]
+        .map(|part| daemon.sandbox.path(part))
+        .map(|path| if path.exists() { common::disk_mb(&path) } else { 0 });
+    [daemon.resident_mb(), documents, jobs, daemon.status("Threads:"), descriptors as u64]
 }
 
 fn main() {
     let interval =
-        Duration::from_secs(60 * common::size_argument().unwrap_or(20)) / (4 * SAMPLES_A_QUARTER) as u32;
+        Duration::from_secs(60 * common::size_argument().unwrap_or(30)) / (4 * SAMPLES_A_QUARTER) as u32;
     let mut deployment = Deployment::new(4);
     let shared = deployment.running(&format!("--jobs-database {} {OPTIONS} -- cat", POSTGRES.database().0));
     let mut daemons = [Daemon::started(&format!("{OPTIONS} --change-jobs text {}", echo_service())), shared];
     let (webs, load) = (daemons.each_mut().map(Daemon::web), Load::new(1, URLS));
-    let samples: Vec<[[u64; 4]; 2]> = std::thread::scope(|scope| {
+    let posting = Load { pause: POSTING_PAUSE, ..Load::new(1, URLS) };
+    let samples: Vec<[[u64; 5]; 2]> = std::thread::scope(|scope| {
         scope.spawn(|| load.produce(&mut deployment, Keys::Java));
-        scope.spawn(|| load.post(&webs[0]));
+        scope.spawn(|| posting.post(&webs[0]));
         webs.chunks(1).for_each(|webs| drop(scope.spawn(|| load.submit(webs))));
         let take = |_| {
             std::thread::sleep(interval);
@@ -44,6 +49,7 @@ fn main() {
         };
         let samples = (0..4 * SAMPLES_A_QUARTER).map(take).collect();
         load.stop.store(true, Relaxed);
+        posting.stop.store(true, Relaxed);
         samples
     });
 
@@ -51,7 +57,7 @@ fn main() {
     for (daemon, name) in ["embedded", "on Kafka and PostgreSQL"].into_iter().enumerate() {
         for (index, measure) in MEASURES.into_iter().enumerate() {
             let peak =
-                |quarter: &[[[u64; 4]; 2]]| quarter.iter().map(|all| all[daemon][index]).max().unwrap();
+                |quarter: &[[[u64; 5]; 2]]| quarter.iter().map(|all| all[daemon][index]).max().unwrap();
             let peaks: Vec<_> =
                 samples.chunks(SAMPLES_A_QUARTER).map(|part| peak(part).to_string()).collect();
             println!("| {name} | {measure} | {} |", peaks.join(" | "));

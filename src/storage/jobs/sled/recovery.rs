@@ -19,6 +19,9 @@ use crate::support::error::{Error, Result, catch_panic};
 /// sled's background threads hold its file lock for a moment after a drop.
 const REOPEN_PATIENCE: Duration = Duration::from_secs(10);
 const CACHE_BYTES: u64 = 16 << 20;
+/// sled's background thread reclaims one segment in each round. At its default of two rounds a second, a few
+/// hundred jobs a second make the file grow without end.
+const CLEANING_INTERVAL_MS: u64 = 100;
 
 pub(super) struct Recovered {
     pub db: sled::Db,
@@ -146,7 +149,10 @@ pub(super) fn open(directory: &Directory, files: &Path) -> Result<Recovered> {
 }
 
 fn start(directory: &Directory, files: &Path) -> Result<sled::Db> {
-    let config = sled::Config::new().path(files).cache_capacity(CACHE_BYTES);
+    let config = sled::Config::new()
+        .path(files)
+        .cache_capacity(CACHE_BYTES)
+        .flush_every_ms(Some(CLEANING_INTERVAL_MS));
     let started = Instant::now();
     loop {
         match catch_panic(|| config.open()).map_err(|panic| directory.damaged(panic))? {
