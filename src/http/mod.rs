@@ -17,6 +17,7 @@ pub(crate) mod documents;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 pub(crate) mod jobs;
+mod json_body;
 pub(crate) mod middleware;
 pub(crate) mod operations;
 mod routes;

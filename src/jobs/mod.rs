@@ -29,6 +29,8 @@ mod rules;
 pub(crate) mod scheduler;
 mod storage;
 
+#[cfg(feature = "http")]
+pub(crate) use backend::MAX_PAGE;
 pub use backend::event_log::EventPage;
 #[cfg(feature = "kafka")]
 pub(crate) use backend::event_log::Reader;

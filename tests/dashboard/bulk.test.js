@@ -79,7 +79,7 @@ scenario('a bulk retry waits for room in the backlog, and reports its total', { 
   await visit('jobs?status=failed');
   await press(page, 'Retry all failed');
   await press(page, 'Retry 24 jobs');
-  await see(dialog(page), 'retried 10 so far');
+  await see(dialog(page), 'retried 5 so far');
   await see(dialog(page), 'Waiting: the backlog');
   await call('POST', 'scheduler/resume');
   await see(dialog(page), 'Matched 24 jobs and retried 24.');

@@ -1,6 +1,7 @@
 //! `docfold job retry`, `cancel` and `delete` for all the jobs that match, and `docfold job submit --lines`.
 
 use std::io::Read;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
@@ -15,6 +16,7 @@ use crate::http::{MAX_BATCH_JOBS, Submitted, SweepAnswer};
 use crate::jobs::{Id, JobState, payload_too_large};
 
 const STEP: usize = 1000;
+const ROOM_POLL: Duration = Duration::from_millis(250);
 const BATCH_BYTES: usize = 4 << 20;
 
 /// The jobs that a command is for.
@@ -50,21 +52,35 @@ impl Matching {
         verb: &str,
         as_json: bool,
     ) -> anyhow::Result<()> {
-        let (mut total, bar) = (SweepAnswer::default(), stderr::counter("jobs"));
+        let request = |dry_run: bool| {
+            let request = client.post(&format!("/v1/jobs/{verb}"));
+            let request = request.query(&(("status", self.status), ("queue", queue), ("dry_run", dry_run)));
+            self.criteria.iter().fold(request, |request, criterion| request.query(&[("where", criterion)]))
+        };
+        let (mut total, bar, mut has_waited) = (SweepAnswer::default(), stderr::counter("jobs"), false);
         loop {
-            let mut request = client
-                .post(&format!("/v1/jobs/{verb}"))
-                .query(&(("status", self.status), ("queue", queue), ("dry_run", self.dry_run)))
-                .query(&(("limit", STEP), ("cursor", total.next)));
-            for criterion in &self.criteria {
-                request = request.query(&[("where", criterion)]);
+            let find = request(true).query(&(("limit", STEP), ("cursor", total.next)));
+            let SweepAnswer { mut ids, next, .. } =
+                client.json(find).await.map_err(|error| cut_off(error, total.done))?;
+            if self.dry_run {
+                total.matched += ids.len() as u64;
             }
-            let step: SweepAnswer = client.json(request).await.map_err(|error| cut_off(error, total.done))?;
-            total.matched += step.matched;
-            total.done += step.done;
-            total.next = step.next;
+            while !self.dry_run && !ids.is_empty() {
+                let act = request(false).json(&json!({"ids": ids}));
+                let step: SweepAnswer = client.json(act).await.map_err(|error| cut_off(error, total.done))?;
+                total.matched += step.matched;
+                total.done += step.done;
+                ids = step.ids;
+                if !ids.is_empty() {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        tracing::warn!("waiting for room in the backlog");
+                    }
+                    tokio::time::sleep(ROOM_POLL).await;
+                }
+            }
             bar.set_position(total.matched);
-            if total.next.is_none() {
+            total.next = next;
+            if next.is_none() {
                 break;
             }
         }

@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 use actix_web::web::{Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use futures::StreamExt;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::documents::{Matched, Operation, Selection, UrlRange};
 use crate::http::api::State;
-use crate::http::middleware::body::RequestBody;
+use crate::http::json_body::{parse, read};
 use crate::http::middleware::problem::{Answer, Problem};
 use crate::http::middleware::query::{Limit, Query, QueueQuery};
 use crate::http::middleware::response;
 use crate::http::middleware::response::{JSON, JSON_LINES};
 use crate::model::Listed;
-use crate::support::error::{Error, excerpt};
+use crate::support::error::Error;
 
 const DEFAULT_PAGE: usize = 100;
 const PAGES_KEYS: &str = r#""urls" or "prefix""#;
@@ -115,26 +114,6 @@ impl PagesRequest {
             .dry_run(self.dry_run)
             .out_of_step(self.out_of_step))
     }
-}
-
-pub(crate) async fn read(
-    state: &State,
-    request: &HttpRequest,
-    payload: Payload,
-    limit: usize,
-) -> Answer<RequestBody> {
-    let too_large = || Error::TooLarge(format!("the request is over the limit of {limit} bytes"));
-    state.inbox()?.read(request, payload, limit, too_large).await
-}
-
-/// Reads a JSON object. Messages say that it needs `keys`.
-pub(crate) fn parse<T: DeserializeOwned>(body: &RequestBody, keys: &str) -> Answer<T> {
-    // serde would read an array as the fields in their order.
-    if !body.bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(Problem::invalid(format!("give a JSON object with {keys}")));
-    }
-    serde_json::from_slice(&body.bytes)
-        .map_err(|error| Problem::invalid(format!("the body is wrong: {}", excerpt(&error.to_string()))))
 }
 
 fn answer(Matched { matched, unknown, queued, next }: Matched, operation: Operation) -> HttpResponse {

@@ -5,10 +5,10 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::pages::{parse, read};
 use crate::codec::TimeUnit;
 use crate::documents::{PageSweep, SweptPages};
 use crate::http::api::State;
+use crate::http::json_body::{parse, read};
 use crate::http::middleware::problem::Answer;
 use crate::http::middleware::query::Query;
 use crate::support::error::Error;

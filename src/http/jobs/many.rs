@@ -12,18 +12,17 @@ use super::single::{self, SubmitQuery};
 use super::views::{JobStatus, Submitted};
 use crate::codec::stream::lines::{Lines, is_blank};
 use crate::http::api::State;
-use crate::http::documents::{batch, pages};
+use crate::http::documents::batch;
+use crate::http::json_body;
 use crate::http::middleware::problem::Answer;
 use crate::http::middleware::query::{Limit, Parsed, Query, Seconds};
 use crate::http::middleware::response;
 use crate::http::middleware::response::JSON_LINES;
-use crate::jobs::{Accepted, FindOperator, Id, JobState, NewJob, Sweep, Swept, payload_too_large};
+use crate::jobs::{Accepted, FindOperator, Id, JobState, MAX_PAGE, NewJob, Sweep, Swept, payload_too_large};
 use crate::support::error::Error;
 
 /// Each job of a batch has a copy of the labels, and an answer.
 pub(crate) const MAX_BATCH_JOBS: usize = 10_000;
-/// As many as one step of a dry run finds.
-const MAX_CHOSEN_JOBS: usize = 1000;
 const MAX_CHOICE_BYTES: usize = 128 << 10;
 
 #[derive(Deserialize, IntoParams)]
@@ -72,14 +71,14 @@ pub(crate) struct SweepAnswer {
 }
 
 async fn chosen_jobs(state: &State, request: &HttpRequest, payload: Payload) -> Answer<Option<Vec<Id>>> {
-    let body = pages::read(state, request, payload, MAX_CHOICE_BYTES).await?;
+    let body = json_body::read(state, request, payload, MAX_CHOICE_BYTES).await?;
     // Some clients cannot post without a body.
     if matches!(body.bytes.trim_ascii(), b"" | b"{}") {
         return Ok(None);
     }
-    let ChosenJobs { ids } = pages::parse(&body, r#""ids""#)?;
-    if ids.len() > MAX_CHOSEN_JOBS {
-        return Err(Error::TooLarge(format!("ids is over the limit of {MAX_CHOSEN_JOBS} jobs")).into());
+    let ChosenJobs { ids } = json_body::parse(&body, r#""ids""#)?;
+    if ids.len() > MAX_PAGE {
+        return Err(Error::TooLarge(format!("ids is over the limit of {MAX_PAGE} jobs")).into());
     }
     Ok(Some(Vec::from_iter(ids)))
 }

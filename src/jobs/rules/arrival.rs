@@ -258,8 +258,15 @@ pub(crate) fn payload_too_large(limit: usize) -> Error {
 
 pub(crate) fn backlog_full(queue: &QueueName, limit: u64) -> Error {
     let of_queue = if queue.is_default() { String::new() } else { format!(" of the queue {queue}") };
-    Error::Overloaded(format!("the backlog{of_queue} is at its limit of {limit} jobs (max-queued-jobs)"))
+    Error::Overloaded(format!("the backlog{of_queue} is at its limit of {limit} jobs {BACKLOG_SETTING}"))
 }
+
+/// Tells that error from the other kinds of overload, such as a full disk.
+pub(crate) fn is_backlog_full(error: &Error) -> bool {
+    matches!(error, Error::Overloaded(reason) if reason.ends_with(BACKLOG_SETTING))
+}
+
+const BACKLOG_SETTING: &str = "(max-queued-jobs)";
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::handle::Scheduler;
 use crate::jobs::backend::{MAX_PAGE, Page};
-use crate::jobs::rules::arrival::check_repeat;
+use crate::jobs::rules::arrival::{check_repeat, is_backlog_full};
 use crate::model::{FindOperator, Id, Intent, Job, JobState};
 use crate::support::error::{Error, Result};
 
@@ -51,6 +51,14 @@ pub struct Swept {
     pub done: u64,
     /// After a [step](Sweep::step), the cursor for the next one, if there may be one.
     pub next: Option<Id>,
+}
+
+#[derive(Default)]
+struct Acted {
+    /// How many jobs were changed.
+    done: u64,
+    /// The jobs whose retries the backlog has refused.
+    without_room: Vec<(Id, Error)>,
 }
 
 impl Sweep {
@@ -121,7 +129,11 @@ impl Scheduler {
             swept.matched += ids.len() as u64;
             if !sweep.dry_run {
                 for ids in ids.chunks(STEP) {
-                    swept.done += self.act_on(ids.to_vec(), sweep.action).await?;
+                    let Acted { done, mut without_room } = self.act_on(ids.to_vec(), sweep.action).await?;
+                    if let Some((_, full)) = without_room.pop() {
+                        return Err(full);
+                    }
+                    swept.done += done;
                 }
             }
             if next.is_none() || sweep.limit.is_some() {
@@ -139,31 +151,27 @@ impl Scheduler {
     }
 
     /// Carries out `sweep` on those of `ids` that it is still for, and on no other job. It also returns the ids
-    /// that it has left for later, because the backlog had no room for their retries.
+    /// that it has left for later, because retries fill only half of the backlog.
     #[cfg(feature = "http")]
     pub(crate) async fn sweep_among(&self, sweep: &Sweep, mut ids: Vec<Id>) -> Result<(Swept, Vec<Id>)> {
         let filter = self.filter(&sweep.all_criteria()?)?;
         let is_retry = sweep.action == SweepAction::Retry && !sweep.dry_run;
-        let room = if is_retry { self.room().await? } else { u64::MAX };
+        let room = if is_retry { self.spare_room().await? } else { u64::MAX };
+        ids.sort_unstable_by_key(|id| std::cmp::Reverse(*id));
         let mut left = ids.split_off(room.min(ids.len() as u64) as usize);
         let found: Vec<_> =
             stream::iter(ids).map(|id| self.job(id)).buffered(RETRIES_AT_ONCE).try_collect().await?;
         let jobs = found.into_iter().flatten().filter(|job| filter.matches(job)).collect();
         let ids = self.fit_for(sweep.action, jobs).await?;
         let mut swept = Swept { matched: ids.len() as u64, ..Swept::default() };
-        if is_retry {
-            let retries = stream::iter(ids).map(async |id| (id, self.retry_once(id).await));
-            for (id, retried) in retries.buffered(RETRIES_AT_ONCE).collect::<Vec<_>>().await {
-                match retried {
-                    Err(Error::Overloaded(_)) => {
-                        swept.matched -= 1;
-                        left.push(id);
-                    }
-                    retried => swept.done += u64::from(retried?),
-                }
-            }
-        } else if !sweep.dry_run {
-            swept.done = self.act_on(ids, sweep.action).await?;
+        if sweep.dry_run {
+            return Ok((swept, left));
+        }
+        for ids in ids.chunks(STEP) {
+            let Acted { done, without_room } = self.act_on(ids.to_vec(), sweep.action).await?;
+            swept.done += done;
+            swept.matched -= without_room.len() as u64;
+            left.extend(without_room.into_iter().map(|(id, _)| id));
         }
         Ok((swept, left))
     }
@@ -191,20 +199,27 @@ impl Scheduler {
         Ok(refused.map(|(job, _)| job.id).collect())
     }
 
-    /// Returns how many of `ids` it has changed.
-    async fn act_on(&self, ids: Vec<Id>, action: SweepAction) -> Result<u64> {
-        let changed: Vec<bool> = match action {
-            SweepAction::Delete => return self.backend().delete(ids).await,
+    async fn act_on(&self, ids: Vec<Id>, action: SweepAction) -> Result<Acted> {
+        let mut acted = Acted::default();
+        match action {
+            SweepAction::Delete => acted.done = self.backend().delete(ids).await?,
             SweepAction::Retry => {
-                let retries = stream::iter(ids).map(|id| self.retry_once(id));
-                retries.buffer_unordered(RETRIES_AT_ONCE).try_collect().await?
+                let retries = stream::iter(ids).map(async |id| (id, self.retry_once(id).await));
+                let mut retries = std::pin::pin!(retries.buffered(RETRIES_AT_ONCE));
+                while let Some((id, retried)) = retries.next().await {
+                    match retried {
+                        Err(full) if is_backlog_full(&full) => acted.without_room.push((id, full)),
+                        retried => acted.done += u64::from(retried?),
+                    }
+                }
             }
             SweepAction::Cancel => {
                 let jobs = futures::future::try_join_all(ids.into_iter().map(|id| self.cancel(id))).await?;
-                jobs.into_iter().flatten().map(|job| job.status == JobState::Cancelled).collect()
+                acted.done =
+                    jobs.iter().flatten().filter(|job| job.status == JobState::Cancelled).count() as u64;
             }
-        };
-        Ok(changed.into_iter().map(u64::from).sum())
+        }
+        Ok(acted)
     }
 
     async fn retry_once(&self, id: Id) -> Result<bool> {

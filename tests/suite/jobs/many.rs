@@ -78,3 +78,17 @@ fn a_retry_that_asks_for_once_is_safe_to_repeat() {
     assert!(first["id"].is_string() && first["id"] == second["id"], "{first} {second}");
     assert_eq!((&first["added"], &second["added"]), (&true.into(), &false.into()));
 }
+
+#[test]
+fn a_retry_of_more_jobs_than_the_backlog_holds_waits_for_room() {
+    let mut daemon = Daemon::with_script("--max-queued-jobs 3", "test -e mended");
+    daemon.start();
+    let web = daemon.web();
+    for _ in 0..10 {
+        assert_eq!(web.finished(&web.submit("", "x"))["status"], "failed");
+    }
+    daemon.sandbox.write("mended", "");
+    let answer: Value = web.run("job retry --status failed --json").ok().parse().unwrap();
+    assert_eq!(answer, json!({"matched": 10, "done": 10}));
+    web.await_jobs("succeeded", 10);
+}
