@@ -3,16 +3,24 @@
 use std::collections::BTreeMap;
 
 use crate::support::deployment::Deployment;
-use crate::workload::{Generated, Workload};
+use crate::support::kafka::{Broker, SHARED};
+use crate::topics::producer_for;
+use crate::workload::Generated;
 use crate::{Plan, common};
 
 const PARTITIONS: i32 = 8;
 
+/// librdkafka compresses on one thread for each broker, so their number matters.
 pub fn measure(plan: &Plan, workload: &Generated) {
+    measure_on(&SHARED, "one broker", plan, workload);
+    measure_on(&Broker::cluster("threads", ""), "three brokers", plan, workload);
+}
+
+fn measure_on(broker: &Broker, setting: &str, plan: &Plan, workload: &Generated) {
     let mut busiest = BTreeMap::<String, Vec<f64>>::new();
-    for _ in 0..plan.runs {
-        let deployment = Deployment::new(PARTITIONS);
-        workload.load(&deployment.input);
+    for run in 0..plan.runs {
+        let deployment = Deployment::on(broker, &format!("threads{run}"), PARTITIONS);
+        workload.send_to(producer_for(broker), &deployment.input);
         let budget = workload.size.cache_bytes;
         let mut daemon =
             deployment.patient_instance(&format!("--shards {PARTITIONS} --memory-budget {budget}"));
@@ -35,7 +43,7 @@ pub fn measure(plan: &Plan, workload: &Generated) {
     for (name, mut shares) in busiest {
         shares.sort_by(f64::total_cmp);
         println!(
-            "{}: the busiest thread named {name} has {:.0}% of the CPU time",
+            "{} on {setting}: the busiest thread named {name} has {:.0}% of the CPU time",
             workload.name,
             shares[shares.len() / 2]
         );

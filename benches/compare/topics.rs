@@ -13,7 +13,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::support::PATIENCE;
-use crate::support::kafka::SHARED;
+use crate::support::kafka::{Broker, SHARED};
 
 pub const PARTITIONS: i32 = 2;
 
@@ -79,7 +79,11 @@ impl Drop for Input {
 }
 
 pub fn producer() -> BaseProducer {
-    let mut config = SHARED.config();
+    producer_for(&SHARED)
+}
+
+pub fn producer_for(broker: &Broker) -> BaseProducer {
+    let mut config = broker.config();
     config
         .set("enable.idempotence", "true")
         .set("partitioner", "murmur2")

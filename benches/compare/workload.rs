@@ -1,7 +1,7 @@
 //! The updates that every contender gets.
 
 use docfold::Document;
-use rdkafka::producer::Producer;
+use rdkafka::producer::{BaseProducer, Producer};
 
 use crate::Plan;
 use crate::common::{Prose, url};
@@ -82,11 +82,17 @@ impl Workload for Generated {
         self.size
     }
 
+    fn load(&self, topic: &str) -> Outputs {
+        self.send_to(producer(), topic)
+    }
+}
+
+impl Generated {
     /// First visits are spread evenly over the run. Of the others, a tenth are late and a tenth repeat the
     /// latest version.
-    fn load(&self, topic: &str) -> Outputs {
+    pub fn send_to(&self, producer: BaseProducer, topic: &str) -> Outputs {
         let Size { urls, updates, .. } = self.size;
-        let (producer, prose) = (producer(), Prose::new());
+        let prose = Prose::new();
         let mut rng = fastrand::Rng::with_seed(1);
         let mut outputs = Outputs::default();
         let mut known: Vec<Known> = Vec::new();

@@ -42,3 +42,7 @@ pub(crate) use self::pages::selection::{Operation, Walk};
 pub use self::pages::sweep::{PageSweep, SweptPages};
 pub use self::sink::Sink;
 pub use crate::model::{Change, Document, ImportOptions, Limits, Listing, Outcome, Output, UrlRange};
+
+/// Where an update was read: the index of its input, and its position there.
+#[cfg(feature = "files")]
+pub(crate) type Origin = (usize, u64);

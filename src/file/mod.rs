@@ -6,6 +6,4 @@ mod sink;
 mod source;
 
 pub use sink::FileSink;
-#[cfg(feature = "cli-fold")]
-pub(crate) use source::Origin;
 pub use source::{FileSource, FileSourceBuilder};

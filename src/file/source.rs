@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::inputs::{Input, Opened};
 use crate::codec::{Decoder, Format, Reader, Reject};
-use crate::documents::{Delivery, Source, weight};
+use crate::documents::{Delivery, Origin, Source, weight};
 use crate::model::{Command, Document};
 use crate::support::error::{Error, Result};
 use crate::support::log_sampler::LogSampler;
@@ -32,9 +32,6 @@ pub struct FileSourceBuilder {
     inputs: Vec<Input>,
     on_reject: OnReject,
 }
-
-/// Where a record was read: the index of its input, and its position there.
-pub(crate) type Origin = (usize, u64);
 
 /// Documents that were read together, and the room that they take until they are received.
 struct Parcel {

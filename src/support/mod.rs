@@ -1,5 +1,6 @@
-//! What any part may use: the error type, the runtime, the watchdog, failpoints and log sampling.
+//! What any part may use: the error type, the runtime and its threads, the watchdog, failpoints and log sampling.
 
+pub(crate) mod cores;
 pub(crate) mod error;
 pub(crate) mod failpoint;
 pub(crate) mod histogram;

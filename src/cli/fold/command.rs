@@ -105,6 +105,9 @@ impl Fold {
             stderr::note(format_args!("wrote {count} final documents"));
             replacement.finish()?;
         }
-        Ok(input.finish(summary))
+        Ok(match summary {
+            Some(summary) => input.finish(summary),
+            None => input.finish_with(0, |_| "nothing was folded".into()),
+        })
     }
 }

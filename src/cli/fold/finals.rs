@@ -24,8 +24,8 @@ const URL_SET_BYTES: usize = 16 << 20;
 /// Each may hold a record of the largest size.
 const LOOKUPS_AT_ONCE: usize = 16;
 
-/// What became of the updates, and how many documents were written. None are after an interruption.
-pub(super) type Finals = (Summary, u64);
+/// What became of the updates if any were folded, and how many documents were written. None are after an interruption.
+pub(super) type Finals = (Option<Summary>, u64);
 
 /// Without a store, the updates are only sorted.
 pub(super) async fn by_sorting(
@@ -45,7 +45,7 @@ pub(super) async fn by_sorting(
         tokio::task::yield_now().await;
     }
     if input.interruption().is_some() {
-        return Ok(Finals::default());
+        return Ok((None, 0));
     }
 
     let (reject, (to_write, mut batches)) = (input.source.rejecter(), mpsc::channel(1));
@@ -57,7 +57,7 @@ pub(super) async fn by_sorting(
             Final::Rejected(update, origin, reason) => reject(origin, &update, reason),
         })?;
         let count = batcher.count;
-        send(batcher.rest()).map(|()| (summary, count))
+        send(batcher.rest()).map(|()| (Some(summary), count))
     });
     let writing = async move {
         while let Some(batch) = batches.recv().await {
@@ -79,12 +79,12 @@ pub(super) async fn by_lookups(
     let mut noted = Noted { input, urls: SortedSet::new(directory, URL_SET_BYTES).map_err(spill_error)? };
     let summary = documents.pump(&mut noted, &mut Discard).await?;
     if noted.input.interruption().is_some() {
-        return Ok((summary, 0));
+        return Ok((Some(summary), 0));
     }
     let lookups = stream::iter(noted.urls.sorted().map_err(spill_error)?)
         .map(async |url| documents.get(&url.map_err(spill_error)?).await);
     let finals = lookups.buffered(LOOKUPS_AT_ONCE).try_filter_map(async |document| Ok(document));
-    Ok((summary, write_all(finals, sink).await?))
+    Ok((Some(summary), write_all(finals, sink).await?))
 }
 
 fn spill_error(error: io::Error) -> Error {

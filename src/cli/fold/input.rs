@@ -16,9 +16,10 @@ use crate::cli::terminal::signals::Signals;
 use crate::cli::terminal::stderr;
 use crate::cli::{Ending, Usage};
 use crate::codec::{Decoder, Format, Reject};
+use crate::documents::Origin;
 use crate::documents::{Delivery, Document, ImportOptions, Source, Summary};
+use crate::file::FileSource;
 use crate::file::inputs::files_in;
-use crate::file::{FileSource, Origin};
 use crate::support::error::{Error, Result};
 
 /// How many rejects are logged.

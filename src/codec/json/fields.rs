@@ -28,12 +28,12 @@ impl<'a, 'json> FieldReader<'a, 'json> {
     }
 
     /// Takes the Url or the Text.
-    pub fn string(&mut self, key: Key, value: Option<ByteString>) -> Result<()> {
+    pub fn string(&mut self, key: Key, value: ByteString) -> Result<()> {
         self.mark(key)?;
         if key == Key::Url {
-            self.fields.url = value;
+            self.fields.url = Some(value);
         } else {
-            self.fields.text = value;
+            self.fields.text = Some(value);
         }
         Ok(())
     }

@@ -1,20 +1,15 @@
 //! Frames that are held together, so that several cores can decode them.
 
-use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::sync::LazyLock;
+
+use rayon::prelude::*;
 
 use crate::codec::{Flaw, Frame};
+use crate::support::cores;
 use crate::support::error::Result;
-use crate::support::runtime::spawn_scoped;
 
-const BATCH_BYTES: usize = 3 << 19;
+const BATCH_BYTES: usize = 1 << 20;
 const BATCH_FRAMES: usize = 1200;
-/// Less than this is not worth the start of a thread.
-const BYTES_PER_THREAD: usize = 128 << 10;
-
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
 
 /// A frame whose bytes are in its batch.
 struct Held {
@@ -40,32 +35,29 @@ impl FrameBatch {
         self.frames.push(Held { position, bytes: start..self.bytes.len(), flaw });
     }
 
-    /// Empties the batch, and returns what `decode` makes of its frames, in their order.
-    pub fn decode<T: Send>(&mut self, decode: impl Fn(Frame<'_>) -> Option<T> + Sync) -> Result<Vec<T>> {
-        let decode_all = |frames: &[Held]| -> Vec<T> {
-            let frame = |held: &Held| Frame {
-                position: held.position,
-                bytes: &self.bytes[held.bytes.clone()],
-                flaw: held.flaw,
-            };
-            frames.iter().filter_map(|held| decode(frame(held))).collect()
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Empties the batch, and returns what `decode` makes of its frames, in their order. This thread
+    /// runs `meanwhile`.
+    pub fn decode<T: Send>(
+        &mut self,
+        decode: impl Fn(Frame<'_>) -> Option<T> + Sync,
+        meanwhile: impl FnOnce(),
+    ) -> Result<Vec<T>> {
+        let decode = |Held { position, bytes, flaw }: &Held| {
+            decode(Frame { position: *position, bytes: &self.bytes[bytes.clone()], flaw: *flaw })
         };
-        let threads = (self.bytes.len() / BYTES_PER_THREAD).clamp(1, *CORES);
-        let mut parts = self.frames.chunks(self.frames.len().div_ceil(threads).max(1));
-        let decoded = std::thread::scope(|scope| {
-            let own = parts.next().unwrap_or_default();
-            let others = parts.map(|part| spawn_scoped(scope, "decoder", move || decode_all(part)));
-            let others: Vec<_> = others.collect::<Result<_>>()?;
-            let mut decoded = decode_all(own);
-            for other in others {
-                decoded.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            Ok(decoded)
+        let mut decoded = Vec::new();
+        cores::pool()?.in_place_scope(|scope| {
+            scope.spawn(|_| decoded = self.frames.par_iter().filter_map(decode).collect());
+            meanwhile();
         });
         self.frames.clear();
         self.bytes.clear();
         // A very large record is rare, so its room is not kept.
         self.bytes.shrink_to(2 * BATCH_BYTES);
-        decoded
+        Ok(decoded)
     }
 }

@@ -67,7 +67,8 @@ pub(crate) struct Reader {
     position: u64,
     /// That of the last record that was given out, if it had been held.
     held_position: Option<u64>,
-    batch: FrameBatch,
+    /// One is decoded while the other fills.
+    batches: [FrameBatch; 2],
 }
 
 impl Reader {
@@ -108,7 +109,7 @@ impl Reader {
             failure: None,
             position: 0,
             held_position: None,
-            batch: FrameBatch::default(),
+            batches: Default::default(),
         }
     }
 
@@ -132,27 +133,34 @@ impl Reader {
     /// The next records with their positions, which are none only at the end. It reads far ahead, so it is for
     /// input that never pauses.
     pub fn next_batch(&mut self) -> Result<Vec<(u64, Record)>> {
-        if !self.recognised || self.textless.is_some() || !self.held.is_empty() || self.failure.is_some() {
+        if !self.recognised || self.textless.is_some() || !self.held.is_empty() {
             return self.next_alone();
         }
-        let mut has_ended = false;
-        while !has_ended && !self.batch.is_full() {
-            match self.frames.next(&self.name, self.position) {
-                Ok(Some(frame)) => {
-                    self.position = frame.position;
-                    self.batch.push(frame);
+        loop {
+            self.batches.swap(0, 1);
+            let Self { name, frames, decoder, position, failure, batches: [full, next], .. } = self;
+            let decode = |frame: Frame<'_>| {
+                Some((frame.position, record_of(name, decoder, frame, fields_of(decoder, frame))?))
+            };
+            let records = full.decode(decode, || {
+                while failure.is_none() && !next.is_full() {
+                    match frames.next(name, *position) {
+                        Ok(Some(frame)) => {
+                            *position = frame.position;
+                            next.push(frame);
+                        }
+                        Ok(None) => break,
+                        Err(error) => *failure = Some(error),
+                    }
                 }
-                end => (has_ended, self.failure) = (true, end.err()),
+            })?;
+            if !records.is_empty() {
+                return Ok(records);
+            }
+            if next.is_empty() {
+                return failure.take().map_or(Ok(records), Err);
             }
         }
-        let Self { name, decoder, .. } = self;
-        let records = self.batch.decode(|frame| {
-            Some((frame.position, record_of(name, decoder, frame, fields_of(decoder, frame))?))
-        })?;
-        if records.is_empty() {
-            return self.next_alone();
-        }
-        Ok(records)
     }
 
     /// Reads until it is clear that the stream is of the expected kind, and fails if it is not.

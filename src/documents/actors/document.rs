@@ -150,6 +150,7 @@ impl Actor for DocumentActor {
 impl DocumentActor {
     /// An actor for `url`. A store must have one actor per Url at a time.
     pub fn new(url: &str, store: DocumentStore) -> Self {
+        // The Url is copied, since an update's may share its memory with the text.
         Self { url: url.into(), store, committed: Committed::NotLoaded, staged: Vec::new() }
     }
 
@@ -275,18 +276,20 @@ impl DocumentActor {
 
     fn commit(&mut self, Commit { through, write_behind }: Commit) -> Result<Footprint> {
         let count = self.staged.partition_point(|(batch, _)| *batch <= through);
-        if let Some((_, version)) = self.staged[..count].last().cloned() {
-            // The erasure of a purged text begins when the store hears of the purge.
-            let may_wait = write_behind && !version.head.blocked;
-            self.committed = if may_wait { Committed::Unwritten(version) } else { self.write(version)? };
-            self.staged.drain(..count);
+        let Some((_, newest)) = self.staged[..count].last() else { return Ok(self.footprint()) };
+        // The erasure of a purged text begins when the store hears of the purge.
+        let may_wait = write_behind && !newest.head.blocked;
+        if !may_wait {
+            self.write(newest)?;
+        }
+        if let Some((_, newest)) = self.staged.drain(..count).next_back() {
+            self.committed = if may_wait { Committed::Unwritten(newest) } else { Committed::Written(newest) };
         }
         Ok(self.footprint())
     }
 
-    fn write(&self, version: Version) -> Result<Committed> {
-        self.store.put(&self.url, version.head, &version.text, &version.meta)?;
-        Ok(Committed::Written(version))
+    fn write(&self, version: &Version) -> Result<()> {
+        self.store.put(&self.url, version.head, &version.text, &version.meta)
     }
 
     fn footprint(&self) -> Footprint {
@@ -348,7 +351,8 @@ impl Handler<WriteBack> for DocumentActor {
     fn handle(&mut self, _: WriteBack, _: &mut Context<Self>) -> Self::Result {
         self.contained(|actor| {
             if let Committed::Unwritten(version) = &actor.committed {
-                actor.committed = actor.write(version.clone())?;
+                actor.write(version)?;
+                actor.committed = Committed::Written(version.clone());
             }
             Ok(actor.footprint())
         })

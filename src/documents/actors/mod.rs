@@ -18,6 +18,7 @@
 //! ```
 
 pub(super) mod document;
+mod live;
 mod pool;
 pub(super) mod shard;
 pub(super) mod supervisor;

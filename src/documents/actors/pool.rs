@@ -4,25 +4,9 @@ use actix::prelude::*;
 use bytestring::ByteString;
 use hashlink::LinkedHashMap;
 
-use super::document::{ACTOR_BYTES, DocumentActor, Footprint, WriteBack};
+use super::document::{DocumentActor, Footprint, WriteBack};
+use super::live::Live;
 use crate::support::error::Result;
-use crate::support::runtime::start_ordered;
-
-/// An actor stops when this is dropped.
-pub(super) struct Live {
-    pub url: ByteString,
-    pub actor: Addr<DocumentActor>,
-    /// The newest batch that has visited the actor.
-    pub batch: u64,
-    footprint: Footprint,
-}
-
-impl Live {
-    pub fn start(actor: DocumentActor) -> Self {
-        let footprint = Footprint { bytes: ACTOR_BYTES, unwritten: false };
-        Self { url: actor.url(), actor: start_ordered(actor), batch: 0, footprint }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Pool {
@@ -32,8 +16,12 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn get(&self, url: &str) -> Option<&Live> {
-        self.live.get(url)
+    pub fn len(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn get(&mut self, url: &str) -> Option<&mut Live> {
+        self.live.get_mut(url)
     }
 
     /// Makes `url`'s actor the most recently used, if it is here.
@@ -58,48 +46,31 @@ impl Pool {
         self.live.values().filter(|live| live.footprint.unwritten).map(|live| live.url.clone()).collect()
     }
 
-    /// Sends `message` to those of `urls` that are here, and records their new footprints.
-    pub async fn tell<M>(&mut self, urls: &[ByteString], message: M) -> Result<()>
+    /// Sends `message` to `url`'s actor, records its new footprint, and returns whether it is here.
+    pub fn tell<M>(&mut self, url: &str, message: M) -> Result<bool>
     where
-        M: Message<Result = Result<Footprint>> + Copy + Send + 'static,
+        M: Message<Result = Result<Footprint>> + Send + 'static,
         DocumentActor: Handler<M>,
     {
-        let send = |url| Some((url, self.live.get(url)?.actor.send(message)));
-        let replies: Vec<_> = urls.iter().filter_map(send).collect();
-        let mut result = Ok(());
-        for (url, reply) in replies {
-            match reply.await? {
-                Ok(footprint) => {
-                    if let Some(live) = self.live.get_mut(url) {
-                        self.bytes = self.bytes - live.footprint.bytes + footprint.bytes;
-                        live.footprint = footprint;
-                    }
-                }
-                Err(error) => result = result.and(Err(error)),
-            }
-        }
-        result
+        let Some(live) = self.live.get_mut(url) else { return Ok(false) };
+        let footprint = live.ask(message)?;
+        self.bytes = self.bytes - live.footprint.bytes + footprint.bytes;
+        live.footprint = footprint;
+        Ok(true)
     }
 
-    /// Stops the least recently used actors until the rest fit `budget`, and returns how many it stopped.
-    /// One that has been visited by the batch `oldest_staged` or a later one may have staged state, and stays.
-    pub async fn passivate(&mut self, budget: usize, oldest_staged: u64) -> Result<usize> {
-        let (mut count, mut freed, mut unwritten) = (0, 0, Vec::new());
-        for live in self.live.values() {
-            if self.bytes - freed <= budget || live.batch >= oldest_staged {
-                break;
-            }
-            count += 1;
-            freed += live.footprint.bytes;
+    /// Stops the least recently used actors until the rest fit `budget`. One that has been visited by the batch
+    /// `oldest_staged` or a later one may have staged state, and stays.
+    pub fn passivate(&mut self, budget: usize, oldest_staged: u64) -> Result<()> {
+        while self.bytes > budget
+            && let Some(live) = self.live.values_mut().next().filter(|live| live.batch < oldest_staged)
+        {
             if live.footprint.unwritten {
-                unwritten.push(live.url.clone());
+                live.ask(WriteBack)?;
             }
-        }
-        self.tell(&unwritten, WriteBack).await?;
-        for _ in 0..count {
+            self.bytes -= live.footprint.bytes;
             self.live.pop_front();
         }
-        self.bytes -= freed;
-        Ok(count)
+        Ok(())
     }
 }

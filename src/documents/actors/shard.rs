@@ -8,17 +8,16 @@
 //! lives in a small share of the budget, where it cannot push out the actors that are updated often.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use actix::prelude::*;
 use bytestring::ByteString;
-use tokio::sync::Mutex;
 
 use super::document::{Commit, DocumentActor, Get, GetPage, Rollback, Stage, TextAllowance, WriteBack};
-use super::pool::{Live, Pool};
+use super::live::Live;
+use super::pool::Pool;
 use crate::model::{Arrival, BlockedPrefixes, Document, FoundPages, Outcome};
 use crate::storage::DocumentStore;
 use crate::support::error::{Error, Result, catch_panic};
@@ -81,7 +80,7 @@ pub(crate) struct PassivateAll;
 /// One part in this many of the budget is for the actors that have had only one update.
 const NEWCOMERS_PART: usize = 16;
 
-struct LiveActors {
+pub(crate) struct Shard {
     store: DocumentStore,
     /// The actors that have had one update.
     newcomers: Pool,
@@ -92,9 +91,9 @@ struct LiveActors {
     staged: VecDeque<(u64, Vec<ByteString>)>,
     /// Live actors over all shards.
     gauge: Arc<AtomicUsize>,
+    /// This shard's part of `gauge`.
+    counted: usize,
 }
-
-pub(crate) struct Shard(Rc<Mutex<LiveActors>>);
 
 impl Actor for Shard {
     type Context = Context<Self>;
@@ -103,41 +102,7 @@ impl Actor for Shard {
 impl Shard {
     pub fn new(store: DocumentStore, budget: usize, gauge: Arc<AtomicUsize>) -> Self {
         let (newcomers, regulars) = (Pool::default(), Pool::default());
-        let actors = LiveActors { store, newcomers, regulars, budget, staged: VecDeque::new(), gauge };
-        Self(Rc::new(Mutex::new(actors)))
-    }
-
-    /// Runs `work`, and takes no other message until it has ended.
-    fn exclusively<T: 'static>(
-        &self,
-        work: impl AsyncFnOnce(&mut LiveActors) -> T + 'static,
-    ) -> AtomicResponse<Self, T> {
-        let actors = self.0.clone();
-        AtomicResponse::new(Box::pin(async move { work(&mut *actors.lock().await).await }.into_actor(self)))
-    }
-}
-
-impl LiveActors {
-    async fn stage(&mut self, part: StagePart) -> Result<Vec<Outcome>> {
-        let StagePart { batch, arrivals, allowance, blocked_prefixes } = part;
-        let mut urls = Vec::with_capacity(arrivals.len());
-        let mut replies = Vec::with_capacity(arrivals.len());
-        for arrival in arrivals {
-            let live = self.touch(&arrival.document.url);
-            if live.batch != batch {
-                live.batch = batch;
-                urls.push(live.url.clone());
-            }
-            let (allowance, blocked_prefixes) = (allowance.clone(), blocked_prefixes.clone());
-            replies.push(live.actor.send(Stage { batch, arrival, allowance, blocked_prefixes }));
-        }
-        self.staged.push_back((batch, urls));
-        // Every reply is awaited, even after an error: dropping one would skip its message.
-        let mut outcomes = Vec::with_capacity(replies.len());
-        for reply in replies {
-            outcomes.push(reply.await?);
-        }
-        outcomes.into_iter().collect()
+        Self { store, newcomers, regulars, budget, staged: VecDeque::new(), gauge, counted: 0 }
     }
 
     /// Makes `url`'s actor the most recently used, starting it if need be.
@@ -148,35 +113,108 @@ impl LiveActors {
         if let Some(regular) = self.regulars.touch(url) {
             return regular;
         }
-        self.gauge.fetch_add(1, Relaxed);
         self.newcomers.push(Live::start(DocumentActor::new(url, self.store.clone())))
     }
 
-    async fn settle(&mut self, settle: SettleBatches) -> Result<()> {
-        match settle {
-            SettleBatches::Commit(commit) => {
-                let count = self.staged.partition_point(|(batch, _)| *batch <= commit.through);
-                let urls: Vec<_> = self.staged.drain(..count).flat_map(|(_, urls)| urls).collect();
-                // A newcomer will soon have to write anyway, and this saves it a message.
-                self.newcomers.tell(&urls, Commit::through(commit.through)).await?;
-                self.regulars.tell(&urls, commit).await?;
-            }
-            SettleBatches::Rollback(rollback) => {
-                let kept = self.staged.partition_point(|(batch, _)| *batch < rollback.from);
-                let urls: Vec<_> = self.staged.drain(kept..).flat_map(|(_, urls)| urls).collect();
-                self.newcomers.tell(&urls, rollback).await?;
-                self.regulars.tell(&urls, rollback).await?;
-            }
-        }
-        let for_newcomers = self.budget / NEWCOMERS_PART;
-        self.passivate(for_newcomers, self.budget - for_newcomers).await
+    fn live(&mut self, url: &str) -> Option<&mut Live> {
+        self.regulars.get(url).or_else(|| self.newcomers.get(url))
     }
 
-    async fn read(&self, ReadPages { urls, with_text }: ReadPages) -> Result<FoundPages> {
+    fn commit(&mut self, commit: Commit) -> Result<()> {
+        let count = self.staged.partition_point(|(batch, _)| *batch <= commit.through);
+        for url in self.staged.drain(..count).flat_map(|(_, urls)| urls) {
+            // A newcomer will soon have to write anyway, and this saves it a message.
+            if !self.newcomers.tell(&url, Commit::through(commit.through))? {
+                self.regulars.tell(&url, commit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn roll_back(&mut self, rollback: Rollback) -> Result<()> {
+        let kept = self.staged.partition_point(|(batch, _)| *batch < rollback.from);
+        for url in self.staged.drain(kept..).flat_map(|(_, urls)| urls) {
+            if !self.newcomers.tell(&url, rollback)? {
+                self.regulars.tell(&url, rollback)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the live actors down to `budget`.
+    fn passivate(&mut self, budget: usize) -> Result<()> {
+        let oldest_staged = self.staged.front().map_or(u64::MAX, |(batch, _)| *batch);
+        let for_newcomers = budget / NEWCOMERS_PART;
+        self.newcomers.passivate(for_newcomers, oldest_staged)?;
+        self.regulars.passivate(budget - for_newcomers, oldest_staged)?;
+        self.count_actors();
+        Ok(())
+    }
+
+    fn count_actors(&mut self) {
+        let live = self.newcomers.len() + self.regulars.len();
+        // The sum wraps too, so this also subtracts.
+        self.gauge.fetch_add(live.wrapping_sub(self.counted), Relaxed);
+        self.counted = live;
+    }
+}
+
+impl Handler<StagePart> for Shard {
+    type Result = Result<Vec<Outcome>>;
+
+    fn handle(&mut self, part: StagePart, _: &mut Context<Self>) -> Self::Result {
+        let StagePart { batch, arrivals, allowance, blocked_prefixes } = part;
+        let (mut urls, mut outcomes) =
+            (Vec::with_capacity(arrivals.len()), Vec::with_capacity(arrivals.len()));
+        let staged = arrivals.into_iter().try_for_each(|arrival| {
+            let live = self.touch(&arrival.document.url);
+            if live.batch != batch {
+                live.batch = batch;
+                urls.push(live.url.clone());
+            }
+            let (allowance, blocked_prefixes) = (allowance.clone(), blocked_prefixes.clone());
+            outcomes.push(live.ask(Stage { batch, arrival, allowance, blocked_prefixes })?);
+            Ok(())
+        });
+        // After an error, the rollback has to find those that were staged.
+        self.staged.push_back((batch, urls));
+        self.count_actors();
+        staged.map(|()| outcomes)
+    }
+}
+
+impl Handler<SettleBatches> for Shard {
+    type Result = Result<()>;
+
+    fn handle(&mut self, message: SettleBatches, _: &mut Context<Self>) -> Self::Result {
+        match message {
+            SettleBatches::Commit(commit) => self.commit(commit)?,
+            SettleBatches::Rollback(rollback) => self.roll_back(rollback)?,
+        }
+        self.passivate(self.budget)
+    }
+}
+
+impl Handler<Lookup> for Shard {
+    type Result = Result<Option<Document>>;
+
+    /// A lookup starts no actor, so that reading never pushes out the Urls that are being updated.
+    fn handle(&mut self, Lookup(url): Lookup, _: &mut Context<Self>) -> Self::Result {
+        match self.live(&url) {
+            Some(live) => live.ask(Get),
+            None => catch_panic(|| self.store.get(&url)).map_err(Error::Panicked)?,
+        }
+    }
+}
+
+impl Handler<ReadPages> for Shard {
+    type Result = Result<FoundPages>;
+
+    fn handle(&mut self, ReadPages { urls, with_text }: ReadPages, _: &mut Context<Self>) -> Self::Result {
         let (mut found, mut bytes) = (FoundPages::new(), 0);
         for url in urls {
-            let page = match self.newcomers.get(&url).or(self.regulars.get(&url)) {
-                Some(live) => live.actor.send(GetPage { with_text }).await??,
+            let page = match self.live(&url) {
+                Some(live) => live.ask(GetPage { with_text })?,
                 None => {
                     catch_panic(|| self.store.stored_page(&url, with_text)).map_err(Error::Panicked)??
                 }
@@ -189,75 +227,29 @@ impl LiveActors {
         }
         Ok(found)
     }
-
-    /// Brings each pool down to so many bytes.
-    async fn passivate(&mut self, newcomers: usize, regulars: usize) -> Result<()> {
-        let oldest_staged = self.staged.front().map_or(u64::MAX, |(batch, _)| *batch);
-        for (pool, budget) in [(&mut self.newcomers, newcomers), (&mut self.regulars, regulars)] {
-            let stopped = pool.passivate(budget, oldest_staged).await?;
-            self.gauge.fetch_sub(stopped, Relaxed);
-        }
-        Ok(())
-    }
-}
-
-impl Handler<StagePart> for Shard {
-    type Result = AtomicResponse<Self, Result<Vec<Outcome>>>;
-
-    fn handle(&mut self, message: StagePart, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async |actors| actors.stage(message).await)
-    }
-}
-
-impl Handler<SettleBatches> for Shard {
-    type Result = AtomicResponse<Self, Result<()>>;
-
-    fn handle(&mut self, message: SettleBatches, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async move |actors| actors.settle(message).await)
-    }
-}
-
-impl Handler<Lookup> for Shard {
-    type Result = AtomicResponse<Self, Result<Option<Document>>>;
-
-    /// A lookup starts no actor, so that reading never pushes out the Urls that are being updated.
-    fn handle(&mut self, Lookup(url): Lookup, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async move |actors| match actors.newcomers.get(&url).or(actors.regulars.get(&url)) {
-            Some(live) => live.actor.send(Get).await?,
-            None => catch_panic(|| actors.store.get(&url)).map_err(Error::Panicked)?,
-        })
-    }
-}
-
-impl Handler<ReadPages> for Shard {
-    type Result = AtomicResponse<Self, Result<FoundPages>>;
-
-    fn handle(&mut self, message: ReadPages, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async move |actors| actors.read(message).await)
-    }
 }
 
 impl Handler<ListUnwritten> for Shard {
-    type Result = AtomicResponse<Self, Result<Vec<ByteString>>>;
+    type Result = Result<Vec<ByteString>>;
 
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async |actors| Ok(actors.regulars.unwritten()))
+        Ok(self.regulars.unwritten())
     }
 }
 
 impl Handler<WriteUrls> for Shard {
-    type Result = AtomicResponse<Self, Result<()>>;
+    type Result = Result<()>;
 
     fn handle(&mut self, WriteUrls(urls): WriteUrls, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async move |actors| actors.regulars.tell(&urls, WriteBack).await)
+        urls.iter().try_for_each(|url| self.regulars.tell(url, WriteBack).map(drop))
     }
 }
 
 impl Handler<PassivateAll> for Shard {
-    type Result = AtomicResponse<Self, Result<()>>;
+    type Result = Result<()>;
 
     fn handle(&mut self, _: PassivateAll, _: &mut Context<Self>) -> Self::Result {
-        self.exclusively(async |actors| actors.passivate(0, 0).await)
+        self.passivate(0)
     }
 }
 

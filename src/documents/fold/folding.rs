@@ -21,7 +21,7 @@ use crate::support::error::{Error, Result};
 
 /// Batches that may wait for the sink, and for the disk. Those waiting for the disk share an fsync.
 const UNPUBLISHED: usize = 1;
-const UNCOMMITTED: usize = 8;
+const UNCOMMITTED: usize = 4;
 
 /// Takes each batch's outputs before it is committed, as every `Sink` does.
 #[async_trait::async_trait]

@@ -9,7 +9,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::run::{Entry, Origin, Run};
+use super::run::{Entry, Run};
+use crate::documents::Origin;
 use crate::model::{Digest, Document, Fetch};
 use crate::support::sorted_set::FilePart;
 

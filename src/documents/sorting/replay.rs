@@ -1,7 +1,7 @@
 //! Applies the rule to sorted updates, as each Url's actor would.
 
 use super::merge::Sorted;
-use super::run::Origin;
+use crate::documents::Origin;
 use crate::documents::Summary;
 use crate::documents::activity::Warnings;
 use crate::documents::rule::{self, Circumstances, Merge};

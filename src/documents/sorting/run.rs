@@ -10,10 +10,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::documents::Origin;
 use crate::model::Document;
-
-/// Where an update was read, in the caller's own terms.
-pub(crate) type Origin = (usize, u64);
 
 /// Of a Url's versions, the first with the greatest of these gives the text.
 pub(super) type Recency = (u64, bool);

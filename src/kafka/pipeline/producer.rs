@@ -26,10 +26,15 @@ use crate::support::watchdog::WatchedStep;
 const CALL_GRACE: Duration = Duration::from_secs(1);
 /// How long no delivery report may come, even where a transaction may take longer.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// A batch waits while more than this is undelivered, but no longer than `ROOM_PATIENCE`.
+const PENDING_BYTES: usize = 4 << 20;
+const ROOM_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Reports {
     pending: usize,
+    /// The size of the pending records' values.
+    pending_bytes: usize,
     failure: Option<String>,
     /// Past the last record written to each partition of the changelog.
     changelog: Offsets,
@@ -44,6 +49,8 @@ impl ProducerContext for DeliveryContext {
     fn delivery(&self, result: &DeliveryResult<'_>, changelog: usize) {
         let mut reports = self.state.lock();
         reports.pending = reports.pending.saturating_sub(1);
+        let (Ok(message) | Err((_, message))) = result;
+        reports.pending_bytes = reports.pending_bytes.saturating_sub(message.payload_len());
         match result {
             Ok(message) if changelog == 1 => {
                 let end = reports.changelog.entry(message.partition()).or_default();
@@ -157,8 +164,21 @@ impl TransactionalProducer {
         self.inner
             .send(record)
             .map_err(|(error, _)| Halt::Retry(format!("cannot write to {topic}: {error}")))?;
-        self.inner.context().state.lock().pending += 1;
+        let mut reports = self.inner.context().state.lock();
+        reports.pending += 1;
+        reports.pending_bytes += outgoing.value.len();
         Ok(())
+    }
+
+    /// Gives librdkafka a moment to catch up, if it holds copies of many records. A slow broker is left to the commit.
+    pub fn await_room(&self) {
+        let started = Instant::now();
+        while self.inner.context().state.lock().pending_bytes > PENDING_BYTES
+            && started.elapsed() < ROOM_PATIENCE
+        {
+            std::thread::sleep(Duration::from_millis(1));
+            self.serve_reports();
+        }
     }
 
     /// Commits what was sent together with the input's `offsets`, and returns where the changelog's

@@ -139,6 +139,7 @@ impl<'a> Transaction<'a> {
         }
         let _span = self.span.clone().entered();
         self.step.next("publishing outputs");
+        self.publisher.producer.await_room();
         let mut outcomes = batch.outcomes().iter();
         for (record, fate) in records {
             match fate {

@@ -9,7 +9,7 @@ use crate::model::{Digest, Document, Head, MARKER_START, Marker};
 
 pub(crate) const MAX_LISTING: usize = 1000;
 /// The most pages in one step of an export. Their bytes bound it too.
-const EXPORT_STEP: usize = 4096;
+const EXPORT_STEP: usize = 8192;
 
 /// Which pages to list or to export. By default, all that are not deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -137,8 +137,17 @@ pub(super) fn decode(key: &[u8], value: &[u8]) -> Result<(Head, Document)> {
 
 /// As `decode`. Unless it is `with_text`, the text is left empty.
 pub(super) fn decode_as(key: &[u8], value: &[u8], with_text: bool) -> Result<(Head, Document)> {
-    let StoredDocument { head, mut url, mut text, packed, meta } =
-        StoredDocument::decode(value).map_err(damaged)?;
+    document_of(key, StoredDocument::decode(value).map_err(damaged)?, with_text)
+}
+
+/// As `decode_as`. It is `None` for a damaged record, and for one whose text would have to be unpacked.
+pub(super) fn decode_unpacked(key: &[u8], value: &[u8], with_text: bool) -> Option<(Head, Document)> {
+    let stored = StoredDocument::decode(value).ok().filter(|stored| !(stored.packed && with_text))?;
+    document_of(key, stored, with_text).ok()
+}
+
+fn document_of(key: &[u8], stored: StoredDocument, with_text: bool) -> Result<(Head, Document)> {
+    let StoredDocument { head, mut url, mut text, packed, meta } = stored;
     if url.is_empty() {
         url =
             Bytes::copy_from_slice(key.strip_prefix(DOCUMENTS).ok_or_else(|| damaged("it is no document"))?);

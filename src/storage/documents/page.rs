@@ -8,10 +8,13 @@ use lsm_tree::Slice;
 
 use super::DocumentStore;
 use super::layout::{self, ordered_part};
+use super::records::{Entry, MANY_ENTRIES};
 use crate::model::{Document, Head, Scan, Scanned, StoredPage, UrlRange};
+use crate::support::cores;
 use crate::support::error::Result;
 
-const PAGE_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 3 << 20;
+const SMALL_VALUE: usize = 1024;
 /// A listing ends once it holds this much, or has passed this many documents that were not wanted.
 const LISTING_BYTES: usize = 4 << 20;
 const LISTING_SKIPS: usize = 20_000;
@@ -48,6 +51,15 @@ impl Page {
     fn is_full(&self) -> bool {
         self.left_out.is_some() || self.documents.len() == self.limit || self.bytes > PAGE_BYTES / 2
     }
+}
+
+/// Decodes the small ones of `entries` that start with `key_prefix`, on several cores if they are many. The large
+/// ones may well not fit the page, and are left until they are needed.
+fn decode_small(entries: &[Entry], key_prefix: &[u8], with_text: bool) -> Vec<Option<(Head, Document)>> {
+    cores::map(entries, entries.len() >= MANY_ENTRIES, |(key, value)| {
+        let is_wanted = value.len() <= SMALL_VALUE && key.starts_with(key_prefix);
+        is_wanted.then(|| layout::decode_unpacked(key, value, with_text)).flatten()
+    })
 }
 
 impl DocumentStore {
@@ -95,13 +107,15 @@ impl DocumentStore {
         }
         entries.extend(self.records.scan(&last_key, scan.limit)?);
         'scanning: while !entries.is_empty() {
-            for (key, value) in entries {
+            let decoded = decode_small(&entries, &key_prefix, scan.with_text);
+            for ((key, value), decoded) in entries.into_iter().zip(decoded) {
                 let is_past_the_page =
                     page.left_out.is_some() && ordered_part(&key) != ordered_part(&last_key);
                 if !key.starts_with(&key_prefix) || is_past_the_page {
                     break 'scanning;
                 }
-                let (head, document) = layout::decode_as(&key, &value, scan.with_text)?;
+                let (head, document) =
+                    decoded.map_or_else(|| layout::decode_as(&key, &value, scan.with_text), Ok)?;
                 if document.url() > after.as_str() && document.url().starts_with(prefix) {
                     page.offer(head, document);
                 }

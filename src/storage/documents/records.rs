@@ -9,7 +9,9 @@ use parking_lot::RwLock;
 use crate::support::error::Result;
 
 /// A scan reads no further value from the disk once it has this many bytes.
-pub(crate) const SCAN_BYTES: usize = 1 << 20;
+pub(crate) const SCAN_BYTES: usize = 3 << 20;
+/// So many entries are read faster by several cores. A listing has fewer.
+pub(crate) const MANY_ENTRIES: usize = 2000;
 
 /// A key and its value.
 pub(crate) type Entry = (Slice, Slice);

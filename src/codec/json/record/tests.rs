@@ -155,3 +155,55 @@ fn the_url_of_a_refused_record_is_found_before_or_after_the_fault() {
     }
     assert_eq!(with_sources("Url=a.b").url_in(br#"{"url":"x","a":{"b":"u"}}"#).as_deref(), Some("u"));
 }
+
+/// Text with escapes at every distance from the end of a block of bytes.
+fn awkward_text(rng: &mut fastrand::Rng) -> String {
+    let pieces = ["a", "plain text", "\"", "\\", "\n", "\u{1}", "\u{7f}", "é", "😀", "/"];
+    (0..rng.usize(..60)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
+}
+
+#[test]
+fn a_document_is_written_as_it_serializes() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let mut document = Document {
+            deleted: rng.bool(),
+            blocked: rng.bool(),
+            generation: rng.u64(..2),
+            last_seen: rng.u64(..2),
+            ..Document::new(awkward_text(&mut rng), rng.u64(..), awkward_text(&mut rng))
+                .with_pub_date(rng.u64(..))
+        };
+        if rng.bool() {
+            document = document.with_meta(awkward_text(&mut rng), awkward_text(&mut rng));
+        }
+        let mut out = Vec::new();
+        encode(&document, &mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), serde_json::to_string(&document).unwrap());
+    }
+}
+
+#[test]
+fn both_readers_agree_on_whole_and_on_damaged_records() {
+    let (mut rng, decoder, mut plain) = (fastrand::Rng::with_seed(1), Decoder::new(Format::Json), 0);
+    for _ in 0..20_000 {
+        let text = serde_json::to_string(&awkward_text(&mut rng)).unwrap();
+        let mut members = [
+            r#""\u0055rl" : "u\ud83d\ude00""#.to_owned(),
+            r#""FetchTime": 12 "#.to_owned(),
+            format!(r#""Text":{text}"#),
+            format!(r#" "Meta":{{"a":[1,{text}]}}"#),
+        ];
+        rng.shuffle(&mut members);
+        let mut record = format!("{{{}}}", members.join(",")).into_bytes();
+        for _ in 0..rng.usize(..3) {
+            let at = rng.usize(1..record.len());
+            record[at] = *rng.choice(b"\"\\,:{}[] 0e-\n\xff").unwrap();
+        }
+        let Some(fields) = read_plain(&record, &decoder) else { continue };
+        let expected = super::read(str::from_utf8(&record).unwrap(), &decoder, &mut None).unwrap();
+        assert_eq!(decoder.document(fields, &record), decoder.document(expected, &record));
+        plain += 1;
+    }
+    assert!(plain > 6000, "{plain}");
+}

@@ -31,6 +31,10 @@ impl Buffer {
         self.entries.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= self.capacity
     }

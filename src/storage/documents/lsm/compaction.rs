@@ -26,6 +26,9 @@ pub(super) const REFUSING_RUNS: usize = 160;
 const MOST_RUNS: usize = 200;
 /// The whole tree is compacted once this share of its values may be dead.
 const DEAD_SHARE: f64 = 0.4;
+/// New keys count as live only up to this many times the last level's, since many small ones could hide that
+/// large values have died.
+const TRUSTED_GROWTH: u64 = 3;
 /// Such a compaction empties each blob file of which this share is dead.
 const STALE_SHARE: f64 = 0.35;
 /// One compaction moves no more than this, or a quarter of all values if that is more.
@@ -66,12 +69,15 @@ impl Shape {
         shape
     }
 
-    fn may_be_wasteful(&self) -> bool {
+    /// The tree is known to have `keys` different keys.
+    fn may_be_wasteful(&self, keys: u64) -> bool {
         if self.entries == 0 {
             return false;
         }
+        let live_entries =
+            keys.clamp(self.settled_entries, self.settled_entries.saturating_mul(TRUSTED_GROWTH));
         let unstale_bytes = self.value_bytes.saturating_sub(self.stale_bytes) as f64;
-        let surely_live = unstale_bytes * self.settled_entries as f64 / self.entries as f64;
+        let surely_live = unstale_bytes * live_entries as f64 / self.entries as f64;
         surely_live < self.value_bytes as f64 * (1.0 - DEAD_SHARE)
     }
 
@@ -125,10 +131,10 @@ impl Compactor {
         self.erasure.is_some()
     }
 
-    /// Chooses the next compaction, for a disk that has `free_bytes`.
-    pub fn plan(&mut self, tree: &AnyTree, free_bytes: u64) -> Result<Task, Fault> {
+    /// Chooses the next compaction, for a tree of at least `keys` different keys on a disk that has `free_bytes`.
+    pub fn plan(&mut self, tree: &AnyTree, keys: u64, free_bytes: u64) -> Result<Task, Fault> {
         let shape = self.shape_of(tree)?;
-        let is_untidy = (shape.may_be_wasteful() || shape.is_crowded()) && shape != self.settled;
+        let is_untidy = (shape.may_be_wasteful(keys) || shape.is_crowded()) && shape != self.settled;
         if !is_untidy && !self.is_erasing() {
             return Ok(Task { room: shape.table_bytes, to_empty: None });
         }
@@ -210,10 +216,18 @@ mod tests {
     #[test]
     fn both_known_and_possible_waste_call_for_a_whole_compaction() {
         let tidy = Shape { entries: 100, settled_entries: 100, value_bytes: 1000, ..Shape::default() };
-        assert!(!tidy.may_be_wasteful() && !Shape::default().may_be_wasteful());
-        assert!(!Shape { settled_entries: 70, ..tidy }.may_be_wasteful());
-        assert!(!Shape { stale_bytes: 300, ..tidy }.may_be_wasteful());
-        assert!(Shape { settled_entries: 70, stale_bytes: 300, ..tidy }.may_be_wasteful());
+        assert!(!tidy.may_be_wasteful(0) && !Shape::default().may_be_wasteful(0));
+        assert!(!Shape { settled_entries: 70, ..tidy }.may_be_wasteful(0));
+        assert!(!Shape { stale_bytes: 300, ..tidy }.may_be_wasteful(0));
+        assert!(Shape { settled_entries: 70, stale_bytes: 300, ..tidy }.may_be_wasteful(0));
+    }
+
+    #[test]
+    fn entries_of_new_keys_are_no_waste() {
+        let growing = Shape { entries: 100, settled_entries: 30, value_bytes: 1000, ..Shape::default() };
+        assert!(growing.may_be_wasteful(50) && !growing.may_be_wasteful(70));
+        assert!(Shape { settled_entries: 10, ..growing }.may_be_wasteful(100));
+        assert!(Shape { stale_bytes: 500, ..growing }.may_be_wasteful(100));
     }
 
     #[test]

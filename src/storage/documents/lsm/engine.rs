@@ -245,7 +245,8 @@ impl Engine {
             let was_erasing = compactor.is_erasing();
             let step = contained(|| {
                 injected("storage::compaction")?;
-                let task = compactor.plan(&self.tree, directory::free_bytes(&self.path)?)?;
+                let task =
+                    compactor.plan(&self.tree, self.keys_in_tree(), directory::free_bytes(&self.path)?)?;
                 if self.await_room(task.room) { compactor.run(&self.tree, task) } else { Ok(false) }
             });
             self.state.lock().reserved_bytes = 0;
@@ -261,6 +262,13 @@ impl Engine {
                 Err(fault) => drop(self.fail(fault)),
             }
         }
+    }
+
+    /// The tree has at least this many different keys.
+    fn keys_in_tree(&self) -> u64 {
+        let (all, state) = (self.keys.count(), self.state.lock());
+        let buffered = state.active.len() + state.sealed.as_ref().map_or(0, |sealed| sealed.buffer.len());
+        all.saturating_sub(buffered as u64)
     }
 
     /// Waits until a compaction may be due. `false` means that the store has ended.

@@ -1,13 +1,13 @@
 //! One filter over every key of the store, so that the lookup of a new Url asks no run and no level.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fastbloom::AtomicBloomFilter;
+use lsm_tree::{AbstractTree, AnyTree};
 
 use super::Fault;
 use super::blobs::pointers;
-use lsm_tree::{AbstractTree, AnyTree};
 
 /// What every filter of ours takes in place of a key.
 #[derive(Clone, Copy)]
@@ -24,15 +24,28 @@ pub(super) struct Keys {
     filter: AtomicBloomFilter,
     /// Whether it has the keys that the tree had when it was opened.
     is_whole: AtomicBool,
+    count: AtomicU64,
 }
 
 impl Keys {
     pub fn new(bytes: usize, is_tree_empty: bool) -> Self {
-        Self { filter: AtomicBloomFilter::with_num_bits(bytes * 8).hashes(3), is_whole: is_tree_empty.into() }
+        Self {
+            filter: AtomicBloomFilter::with_num_bits(bytes * 8).hashes(3),
+            is_whole: is_tree_empty.into(),
+            count: 0.into(),
+        }
     }
 
     pub fn insert(&self, key: KeyHash) {
-        self.filter.insert_hash(key.0);
+        let was_known = self.filter.insert_hash(key.0);
+        if !was_known {
+            self.count.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// The store has at least this many different keys.
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
     }
 
     pub fn rule_out(&self, key: KeyHash) -> bool {
