@@ -83,7 +83,7 @@ bench-scale:
     cargo bench --bench fold_scale --bench page_scale --bench delivery_latency --bench job_scale --bench node_scale --bench waiters
 
 # Watch memory, disk, threads and file descriptors under steady load
-soak minutes="30":
+soak minutes="20":
     cargo bench --bench soak -- {{ minutes }}
 
 # Compare with Kafka Streams, DuckDB, BullMQ, River, Graphile Worker and direct indexing; `just bench quick` takes a few minutes

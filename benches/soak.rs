@@ -20,7 +20,7 @@ const SAMPLES_A_QUARTER: usize = 30;
 /// Several times as many Urls as the budget holds, and jobs that expire.
 const OPTIONS: &str = "--memory-budget 8MiB --retention 30s --threads 4";
 const URLS: u64 = 10_000;
-/// The outbox of the embedded daemon grows until it has about a million changes, and is to have them early.
+/// The embedded daemon gets more changes than its workers can take, so that its stores have the most to reclaim.
 const POSTING_PAUSE: Duration = Duration::from_millis(3);
 
 fn sample(daemon: &mut Daemon) -> [u64; 5] {
@@ -33,7 +33,7 @@ fn sample(daemon: &mut Daemon) -> [u64; 5] {
 
 fn main() {
     let interval =
-        Duration::from_secs(60 * common::size_argument().unwrap_or(30)) / (4 * SAMPLES_A_QUARTER) as u32;
+        Duration::from_secs(60 * common::size_argument().unwrap_or(20)) / (4 * SAMPLES_A_QUARTER) as u32;
     let mut deployment = Deployment::new(4);
     let shared = deployment.running(&format!("--jobs-database {} {OPTIONS} -- cat", POSTGRES.database().0));
     let mut daemons = [Daemon::started(&format!("{OPTIONS} --change-jobs text {}", echo_service())), shared];

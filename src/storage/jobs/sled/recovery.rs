@@ -19,9 +19,9 @@ use crate::support::error::{Error, Result, catch_panic};
 /// sled's background threads hold its file lock for a moment after a drop.
 const REOPEN_PATIENCE: Duration = Duration::from_secs(10);
 const CACHE_BYTES: u64 = 16 << 20;
-/// sled's background thread reclaims one segment in each round. At its default of two rounds a second, a few
-/// hundred jobs a second make the file grow without end.
-const CLEANING_INTERVAL_MS: u64 = 100;
+/// sled's background thread reclaims one segment in each round, and nearly every segment needs that. At its default of
+/// two rounds a second, a few hundred jobs a second grow the file to many times its data. Each round has an fsync.
+const CLEANING_INTERVAL_MS: u64 = 50;
 
 pub(super) struct Recovered {
     pub db: sled::Db,
