@@ -28,7 +28,7 @@ use self::settings::{layers, misspelt};
 #[command(name = "docfold", version, max_term_width = 110, args_override_self = true)]
 #[command(after_help = "\
 Settings come from flags, then DOCFOLD_* variables, then the --config file, then defaults.
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but some records were rejected.")]
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but with rejected records or pages out of step.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -15,9 +15,10 @@ use crate::http::ProgressView;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Wait until the input so far is folded, and its pages have reached the processors
+/// Wait until the input so far is folded, and the jobs of its pages have ended
 ///
-/// Exits with 0 if they all have, with 3 if the jobs of some pages have failed, and with 1 at the timeout.
+/// Exits with 0 if no page is failed, with 3 if some are, and with 1 at the timeout. A page that has no job, as after
+/// `import --no-jobs`, shows only in `doc list --out-of-step`.
 #[derive(Args)]
 pub(crate) struct Wait {
     /// Only this queue [default: all]

@@ -102,7 +102,7 @@ impl Fold {
         }
         let (summary, count) = written?;
         if input.interruption().is_none() {
-            stderr::note(format_args!("wrote {count} final documents"));
+            stderr::note(format_args!("wrote {}", stderr::counted(count, "final document")));
             replacement.finish()?;
         }
         Ok(match summary {

@@ -97,7 +97,7 @@ pub(crate) struct QueueSettings {
     /// A job fails once the processor has been unavailable for it this often
     #[arg(long, value_name = "N", default_value = "1500", value_parser = clap::value_parser!(u32).range(1..))]
     max_unavailable: u32,
-    /// Submissions are refused while this many jobs are queued
+    /// While this many jobs are queued, submissions are refused and changed pages wait
     #[arg(long, value_name = "N", default_value = "10000000", value_parser = clap::value_parser!(u64).range(1..))]
     max_queued_jobs: u64,
     /// The largest payload

@@ -108,3 +108,8 @@ pub(crate) fn harmless(text: &str) -> String {
     let shown = |c| if is_harmful(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
     text.chars().map(shown).collect()
 }
+
+/// Such as "1 record" or "2 records".
+pub(crate) fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}

@@ -99,7 +99,13 @@ impl Backup {
             bar.inc(memchr::memchr_iter(b'\n', &piece).count() as u64);
         }
         writer.flush().with_context(unwritable)?;
-        replacement.finish()
+        replacement.finish()?;
+        bar.finish_and_clear();
+        stderr::note(format_args!(
+            "the backup is complete, with {}",
+            stderr::counted(bar.position(), "line")
+        ));
+        Ok(())
     }
 }
 
@@ -145,7 +151,8 @@ impl Restore {
             let name = name_of(path);
             let (documents, jobs) =
                 restore(path, &mut target).await.with_context(|| format!("cannot restore {name}"))?;
-            stderr::note(format_args!("restored {documents} documents and {jobs} jobs from {name}"));
+            let (documents, jobs) = (stderr::counted(documents, "document"), stderr::counted(jobs, "job"));
+            stderr::note(format_args!("restored {documents} and {jobs} from {name}"));
         }
         if let Target::Stores(_, deployment, jobs) = target {
             deployment.documents().close().await?;

@@ -24,7 +24,7 @@ use crate::support::runtime::blocking;
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  docfold export --data state | zstd > backup.jsonl.zst
+  docfold export --data state | zstd > documents.jsonl.zst
   docfold export --server http://127.0.0.1:7070 --jobs -o jobs.jsonl
   docfold export --brokers localhost:9092 --output-topic documents")]
 pub(crate) struct Export {
@@ -82,7 +82,7 @@ impl Export {
             }
         };
         if let Some(count) = count? {
-            stderr::note(format_args!("exported {count} records"));
+            stderr::note(format_args!("exported {}", stderr::counted(count, "record")));
         }
         replacement.finish()
     }

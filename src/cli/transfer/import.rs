@@ -32,7 +32,7 @@ const JOB_BATCH_BYTES: usize = 4 << 20;
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  docfold import --data state backup.jsonl.zst
+  docfold import --data state documents.jsonl.zst
   docfold import --server http://127.0.0.1:7070 --jobs jobs.jsonl
   docfold import --server http://127.0.0.1:7070 --replace repaired.jsonl
   docfold import --brokers localhost:9092 --output-topic documents history.jsonl")]
@@ -197,8 +197,9 @@ async fn send_all(
     let (mut sent, mut refused) = (0, 0);
     while let Some(documents) = input.next_to_send().await? {
         refused += send(&documents).await?;
-        sent += documents.len();
+        sent += documents.len() as u64;
     }
-    Ok(input
-        .finish_with(refused, |rejected| format!("sent {sent} documents to be merged, rejected {rejected}")))
+    Ok(input.finish_with(refused, |rejected| {
+        format!("sent {}, rejected {rejected}", stderr::counted(sent, "document"))
+    }))
 }
