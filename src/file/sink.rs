@@ -72,6 +72,7 @@ impl FileSink {
     }
 
     /// Whether the last failure was that the reader of a pipe had gone.
+    #[cfg_attr(not(feature = "cli-fold"), allow(dead_code))]
     pub(crate) fn is_broken_pipe(&self) -> bool {
         self.broken_pipe
     }

@@ -69,6 +69,7 @@ impl ApiBuilder {
     }
 
     /// Refuses new jobs that name no queue, for a daemon in which nothing could ever run them.
+    #[cfg(feature = "cli")]
     pub(crate) fn close_default_queue(self) -> Self {
         Self { default_queue_is_closed: true, ..self }
     }

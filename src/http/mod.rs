@@ -34,6 +34,7 @@ pub(crate) use self::documents::sweep::{PageSweepAnswer, PageSweepRequest, Time}
 pub(crate) use self::jobs::events::EventList;
 #[cfg(feature = "cli")]
 pub(crate) use self::jobs::many::{MAX_BATCH_JOBS, SweepAnswer};
+#[cfg(feature = "cli")]
 pub(crate) use self::jobs::views::{JobList, JobView, Submitted};
 #[cfg(feature = "cli")]
 pub(crate) use self::jobs::waiting::{ClientSocket, descriptor_limit};

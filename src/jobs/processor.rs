@@ -227,7 +227,7 @@ impl JobContext {
         self.job.is_a_change_job()
     }
 
-    #[cfg(any(feature = "http", feature = "processors"))]
+    #[cfg(feature = "processors")]
     pub(crate) fn content_type(&self) -> &'static str {
         if self.job.is_a_change_job() { "application/json" } else { "application/octet-stream" }
     }

@@ -16,6 +16,7 @@ pub(crate) enum Taken {
     /// It is folded and stored. Only its Url is kept, so that a large batch does not hold every text.
     Folded { url: String, changed: bool },
     /// Kafka has it, and its owner will fold it.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     Queued,
     /// It has no Text, and was dropped.
     Skipped,

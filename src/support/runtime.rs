@@ -129,7 +129,7 @@ pub(crate) fn spawn_thread(name: &str, body: impl FnOnce() + Send + 'static) -> 
 }
 
 /// As [`spawn_thread`], for a thread that ends before `scope` does.
-#[cfg(feature = "files")]
+#[cfg(feature = "kafka")]
 pub(crate) fn spawn_scoped<'scope, T: Send + 'scope>(
     scope: &'scope std::thread::Scope<'scope, '_>,
     name: &str,

@@ -23,6 +23,7 @@ pub(crate) fn descriptor_limit() -> usize {
 pub(crate) struct ClientSocket(RawFd);
 
 impl ClientSocket {
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub fn of(socket: &impl AsRawFd) -> Self {
         Self(socket.as_raw_fd())
     }

@@ -27,6 +27,7 @@ impl Tokens {
         all.extend(tokens.into_iter().map(|token| (grant, token)));
     }
 
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub fn with(&self, grant: Grant) -> Vec<String> {
         self.0.read().iter().filter(|(other, _)| *other == grant).map(|(_, token)| token.clone()).collect()
     }

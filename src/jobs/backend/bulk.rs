@@ -57,6 +57,7 @@ impl dyn Backend {
     }
 
     /// Adds those of `records` whose ids are not in use.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     #[cfg(feature = "http")]
     pub(crate) async fn import(&self, records: Vec<JobRecord>) -> Result<()> {
         futures::future::try_join_all(records.into_iter().map(|record| self.put(record, Placement::Add)))

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
+#[cfg(feature = "http")]
+use futures::TryStreamExt;
+use futures::{StreamExt, stream};
 
 use super::handle::Scheduler;
 use crate::jobs::backend::{MAX_PAGE, Page};

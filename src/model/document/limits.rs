@@ -82,7 +82,7 @@ impl Limits {
     }
 
     /// These limits together with `other`. Where both set one, the stricter holds.
-    #[cfg(any(feature = "http", feature = "kafka"))]
+    #[cfg(feature = "kafka")]
     pub(crate) fn and(&self, other: &Self) -> Self {
         let default = Self::default();
         let size = |ours: usize, theirs: usize, default: usize| {

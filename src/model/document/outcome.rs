@@ -118,5 +118,6 @@ pub enum Found {
     /// This instance owns the Url. `None` means that there is no document for it.
     Here(Option<Document>),
     /// Another instance owns it. This is that instance's advertised URL.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     Elsewhere(String),
 }
