@@ -17,6 +17,8 @@ pub(crate) use self::document::change::LoggedChange;
 pub use self::document::command::ImportOptions;
 pub(crate) use self::document::command::{Action, Arrival, Command, JobChoice};
 pub use self::document::fields::Document;
+#[cfg(feature = "files")]
+pub(crate) use self::document::fields::is_default;
 pub(crate) use self::document::head::Head;
 pub use self::document::limits::Limits;
 #[cfg(feature = "http")]

@@ -1,6 +1,7 @@
 //! `docfold job retry`, `cancel` and `delete` for all the jobs that match, and `docfold job submit --lines`.
 
 use std::io::Read;
+use std::sync::Once;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -57,26 +58,15 @@ impl Matching {
             let request = request.query(&(("status", self.status), ("queue", queue), ("dry_run", dry_run)));
             self.criteria.iter().fold(request, |request, criterion| request.query(&[("where", criterion)]))
         };
-        let (mut total, bar, mut has_waited) = (SweepAnswer::default(), stderr::counter("jobs"), false);
+        let (mut total, bar) = (SweepAnswer::default(), stderr::counter("jobs"));
         loop {
             let find = request(true).query(&(("limit", STEP), ("cursor", total.next)));
-            let SweepAnswer { mut ids, next, .. } =
+            let SweepAnswer { ids, next, .. } =
                 client.json(find).await.map_err(|error| cut_off(error, total.done))?;
             if self.dry_run {
                 total.matched += ids.len() as u64;
-            }
-            while !self.dry_run && !ids.is_empty() {
-                let act = request(false).json(&json!({"ids": ids}));
-                let step: SweepAnswer = client.json(act).await.map_err(|error| cut_off(error, total.done))?;
-                total.matched += step.matched;
-                total.done += step.done;
-                ids = step.ids;
-                if !ids.is_empty() {
-                    if !std::mem::replace(&mut has_waited, true) {
-                        tracing::warn!("waiting for room in the backlog");
-                    }
-                    tokio::time::sleep(ROOM_POLL).await;
-                }
+            } else {
+                act_on(client, || request(false), ids, &mut total).await?;
             }
             bar.set_position(total.matched);
             total.next = next;
@@ -87,6 +77,28 @@ impl Matching {
         bar.finish_and_clear();
         Ok(show::object(&json!({"matched": total.matched, "done": total.done}), as_json)?)
     }
+}
+
+/// Posts `ids` until the daemon has left none for later, and adds what it has done to `total`.
+async fn act_on(
+    client: &Client,
+    request: impl Fn() -> RequestBuilder,
+    mut ids: Vec<Id>,
+    total: &mut SweepAnswer,
+) -> anyhow::Result<()> {
+    static WARNING: Once = Once::new();
+    while !ids.is_empty() {
+        let act = request().json(&json!({"ids": ids}));
+        let step: SweepAnswer = client.json(act).await.map_err(|error| cut_off(error, total.done))?;
+        total.matched += step.matched;
+        total.done += step.done;
+        ids = step.ids;
+        if !ids.is_empty() {
+            WARNING.call_once(|| tracing::warn!("waiting for room in the backlog"));
+            tokio::time::sleep(ROOM_POLL).await;
+        }
+    }
+    Ok(())
 }
 
 fn cut_off(error: anyhow::Error, done: u64) -> anyhow::Error {

@@ -188,7 +188,7 @@ impl Purge {
             progress.run(client, &PURGE).await?;
             let question = format!(
                 "Purge {} that start with {}? That cannot be undone.",
-                pages(progress.matched),
+                stderr::counted(progress.matched, "page"),
                 excerpt(prefix)
             );
             anyhow::ensure!(progress.matched == 0 || stderr::confirm(&question)?, "nothing was purged");
@@ -305,7 +305,10 @@ async fn carry_out(
     let Progress { request, matched, unknown, queued, .. } = progress;
     let cursor = request.cursor.unwrap_or_default();
     let Some(result) = result else {
-        stderr::note(cut_off(anyhow::anyhow!("stopped by a signal after {}", pages(matched)), &cursor));
+        stderr::note(cut_off(
+            anyhow::anyhow!("stopped by a signal after {}", stderr::counted(matched, "page")),
+            &cursor,
+        ));
         return Ok(Ending::Interrupted(signals.received().unwrap_or_default()));
     };
     result.map_err(|error| cut_off(error, &cursor))?;
@@ -319,19 +322,15 @@ async fn carry_out(
         }
         show::json(&counts)?;
     } else if request.dry_run {
-        show::line(format_args!("{} {}", verb.would, pages(matched)))?;
+        show::line(format_args!("{} {}", verb.would, stderr::counted(matched, "page")))?;
     } else {
         let done = queued.unwrap_or(matched);
         let rest = if done < matched {
-            format!("; {} had a job waiting already", pages(matched - done))
+            format!("; {} had a job waiting already", stderr::counted(matched - done, "page"))
         } else {
             String::new()
         };
-        show::line(format_args!("{} {}{rest}", verb.done, pages(done)))?;
+        show::line(format_args!("{} {}{rest}", verb.done, stderr::counted(done, "page")))?;
     }
     Ok(Ending::Done)
-}
-
-fn pages(count: u64) -> String {
-    format!("{count} {}", if count == 1 { "page" } else { "pages" })
 }

@@ -13,7 +13,7 @@ use super::fields::FieldReader;
 use super::keys::Key;
 use super::lenient;
 use crate::codec::{Decoder, Fields, MAX_NESTING};
-use crate::model::Document;
+use crate::model::{Document, is_default};
 use crate::support::error::{Error, Result};
 
 /// It gives the bytes that the document's own `Serialize` gives, and escapes a text three times as fast.
@@ -45,7 +45,7 @@ fn write_member(key: Key, value: &impl Serialize, out: &mut Vec<u8>) {
 }
 
 fn write_if_set<T: Serialize + Default + PartialEq>(key: Key, value: &T, out: &mut Vec<u8>) {
-    if *value != T::default() {
+    if !is_default(value) {
         write_member(key, value, out);
     }
 }

@@ -1,10 +1,9 @@
 //! Applies the rule to sorted updates, as each Url's actor would.
 
 use super::merge::Sorted;
-use crate::documents::Origin;
-use crate::documents::Summary;
 use crate::documents::activity::Warnings;
 use crate::documents::rule::{self, Circumstances, Merge};
+use crate::documents::{Origin, Summary};
 use crate::model::{Document, Head};
 use crate::support::error::{Error, Result};
 
