@@ -194,12 +194,17 @@ fn last_snapshot(directory: &Path) -> io::Result<Option<(u64, String)>> {
         .max())
 }
 
-/// The count of syncs, if `message` holds it. Its key sorts first, so its value is the first after the
-/// key: a length of 8, and then a number whose upper bytes are zero.
+/// The count of syncs, if `message` holds it. A page has its keys and then its values, each after its length.
+/// This key sorts first, so its value is the first field of 8 bytes whose upper ones are zero.
 fn count_of_syncs(message: &[u8]) -> Option<u64> {
     let key = message.windows(SYNCS_KEY.len()).position(|bytes| bytes == SYNCS_KEY)?;
-    let value = message[key..].windows(9).find(|bytes| bytes.starts_with(&[8, 0, 0, 0]))?;
-    value.last_chunk().copied().map(u64::from_be_bytes)
+    let mut rest = &message[key + SYNCS_KEY.len()..];
+    loop {
+        let length = usize::try_from(segment::varint(&mut rest)?).ok()?;
+        if let Ok(count @ [0, 0, 0, ..]) = <[u8; 8]>::try_from(rest.split_off(..length)?) {
+            return Some(u64::from_be_bytes(count));
+        }
+    }
 }
 
 #[cfg(test)]
@@ -223,6 +228,14 @@ mod tests {
             assert!(is_sure_to_open(directory.path(), syncs).unwrap());
             assert!(!is_sure_to_open(directory.path(), syncs + 1).unwrap());
         }
+    }
+
+    #[test]
+    fn the_key_of_a_chunk_is_not_taken_for_the_count_of_syncs() {
+        let chunk = [&b"W"[..], &8u64.to_be_bytes(), &[0; 5]].concat();
+        let fields = [SYNCS_KEY, &chunk, &chunk, &5u64.to_be_bytes()];
+        let page = fields.map(|field| [&[field.len() as u8], field].concat()).concat();
+        assert_eq!(count_of_syncs(&page), Some(5));
     }
 
     #[test]

@@ -133,7 +133,7 @@ impl<'a> Message<'a> {
     }
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let first = u64::from(*bytes.split_off_first()?);
     let mut next = || bytes.split_off_first().copied().map(u64::from);
     match first {
