@@ -15,7 +15,8 @@ use support::load::{Load, echo_service};
 use support::postgres::POSTGRES;
 
 const MEASURES: [&str; 5] = ["memory MB", "documents MB", "jobs MB", "threads", "descriptors"];
-const SAMPLES_A_QUARTER: usize = 30;
+/// So many that they meet the few seconds in which the jobs' files are rewritten, and are there twice.
+const SAMPLES_A_QUARTER: usize = 300;
 
 /// Several times as many Urls as the budget holds, and jobs that expire.
 const OPTIONS: &str = "--memory-budget 8MiB --retention 30s --threads 4";

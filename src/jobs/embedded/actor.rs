@@ -72,7 +72,7 @@ impl Actor for StorageActor {
         let Some(within) = self.erase_within else { return };
         let interval = (within / 10).clamp(Duration::from_millis(50), Duration::from_secs(10));
         context.run_interval(interval, move |actor, context| {
-            actor.apply(Wait::Own, context, |jobs| jobs.tend_erasure(within));
+            actor.apply(Wait::Own, context, |jobs| jobs.tend_files(within));
         });
     }
 }

@@ -29,9 +29,9 @@ impl NodeJobs {
         Ok(())
     }
 
-    /// Moves the erasure of purged jobs on, which is to end `within` this long of a purge.
-    pub fn tend_erasure(&mut self, within: Duration) -> Result<()> {
-        self.unsynced.count += usize::from(self.store.tend_erasure(self.clock.now(), within)?);
+    /// Moves on the rewrite of the files, which is to erase purged jobs within this long of their purge.
+    pub fn tend_files(&mut self, erase_within: Duration) -> Result<()> {
+        self.unsynced.count += usize::from(self.store.tend_files(self.clock.now(), erase_within)?);
         Ok(())
     }
 

@@ -36,6 +36,11 @@ pub(crate) trait Kv: Send + Sync {
         Ok(())
     }
 
+    /// Whether the files are so much larger than the data that a rewrite pays.
+    fn is_wasteful(&self) -> bool {
+        false
+    }
+
     /// Removes from the files every value that has been replaced or removed by now. Other calls go on
     /// meanwhile. It gives up once `stop` is set.
     fn rewrite(&self, _stop: &AtomicBool) -> Result<()> {

@@ -25,12 +25,12 @@
 //! | `r` | the ids that are reserved, and so may be running |
 
 mod cursors;
-mod erasure;
 mod events;
 pub(crate) mod journal;
 mod key_states;
 mod keys;
 pub(crate) mod kv;
+mod rewriting;
 pub(crate) mod sled;
 pub(crate) mod table;
 mod totals;
@@ -42,10 +42,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::erasure::Erasing;
 use self::journal::Journal;
 use self::keys::{end_prefix, hashed, id_at_end, in_queue, index_keys, key, key_prefix, label_prefix};
 use self::kv::{Kv, MemoryKv, Value};
+use self::rewriting::Rewriting;
 use self::sled::body::{Body, remove_prefix};
 pub(crate) use self::totals::ReaderPlace;
 use self::totals::Totals;
@@ -90,7 +90,7 @@ pub(crate) struct JobStore {
     obsolete: Vec<(Id, Option<Body>)>,
     pub totals: Totals,
     written_totals: Totals,
-    erasing: Erasing,
+    rewriting: Rewriting,
 }
 
 impl JobStore {
@@ -105,7 +105,7 @@ impl JobStore {
             obsolete: Vec::new(),
             written_totals: totals.clone(),
             totals,
-            erasing: Erasing::default(),
+            rewriting: Rewriting::default(),
         }
     }
 
@@ -154,17 +154,18 @@ impl JobStore {
     }
 
     pub fn request_erasure(&mut self, now: u64) {
-        self.erasing.request(&mut self.totals.erasure, now);
+        self.rewriting.request_erasure(&mut self.totals.erasure, now);
     }
 
-    /// Ends an erasure that is done, or begins one that is due. It returns whether there is a change to store.
-    pub fn tend_erasure(&mut self, now: u64, within: Duration) -> Result<bool> {
-        let has_changed = self.erasing.tend(&mut self.totals.erasure, now, within);
-        if !has_changed && self.erasing.is_due(self.totals.erasure, now, within) {
+    /// Ends a rewrite that is done, or begins one that is due. It returns whether there is a change to store.
+    pub fn tend_files(&mut self, now: u64, erase_within: Duration) -> Result<bool> {
+        let has_changed = self.rewriting.tend(&mut self.totals.erasure, now, erase_within);
+        let is_wanted = self.totals.erasure.is_due(now, erase_within) || self.kv.is_wasteful();
+        if !has_changed && is_wanted && self.rewriting.may_begin(now) {
             // The journal's records hold payloads too, and would be copied.
             self.flush()?;
             self.journal.checkpoint()?;
-            self.erasing.begin(self.kv.clone())?;
+            self.rewriting.begin(self.kv.clone())?;
         }
         Ok(has_changed)
     }

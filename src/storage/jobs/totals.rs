@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::erasure::ErasureNeed;
+use super::rewriting::ErasureNeed;
 use crate::model::{Job, JobState, QueueName};
 
 type Counts = [u64; JobState::ALL.len()];

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::support::daemon::Daemon;
-use crate::support::noise;
 use crate::support::process::Sandbox;
 use crate::support::small_disk::{SmallDisk, may_mount};
 use crate::support::updates::{Doc, by_url, doc, expected, finals, generate, jsonl, parse};
 use crate::support::web::{Web, json};
+use crate::support::{eventually, noise};
 
 /// What a daemon has acknowledged.
 #[derive(Default)]
@@ -106,6 +106,29 @@ fn a_fold_that_fills_the_disk_says_so_and_goes_on_once_there_is_space() {
         };
         assert!(expected(&updates).iter().all(complete));
     }
+}
+
+#[test]
+fn the_space_of_jobs_that_are_gone_is_given_back() {
+    // The files are tended ten times within `erase-within`.
+    let mut daemon = Daemon::started("--erase-within 2s -- cat");
+    let (web, mut acknowledged) = (daemon.web(), Acknowledged::default());
+    let megabytes = |daemon: &Daemon| {
+        let listing = daemon.sandbox.shell("du -sm data/jobs 2>/dev/null || true").ok();
+        listing.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    let large: Vec<_> = (0..10).map(|_| web.submit("label=size=large", noise(3 << 20))).collect();
+    large.iter().for_each(|id| drop(web.finished(id)));
+    acknowledged.job(&web, 50_000).unwrap();
+    assert!(megabytes(&daemon) > 60);
+
+    web.run("job delete --status succeeded --where label.size=large").ok();
+    eventually("the files shrink", || {
+        acknowledged.job(&web, 9).unwrap();
+        (megabytes(&daemon) < 33).then_some(())
+    });
+    daemon.start();
+    acknowledged.assert_kept(&daemon.web());
 }
 
 #[test]

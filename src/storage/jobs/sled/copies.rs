@@ -1,6 +1,6 @@
 //! Where in its directory a database's files are, after it has been rewritten.
 //!
-//! sled cannot be made to overwrite what it has freed. So an erasure copies the live records into the
+//! sled cannot be made to overwrite or give back what it has freed. So a rewrite copies the live records into the
 //! subdirectory `copy-N`, which takes over once it has the file `WHOLE`. Whatever else is there is then removed.
 
 use std::fs::{self, File};
@@ -41,11 +41,13 @@ pub(super) fn begin(directory: &Path) -> io::Result<PathBuf> {
     fs::create_dir(&path).map(|()| path)
 }
 
-/// Makes `copy`, whose log is on stable storage, the one in use.
-pub(super) fn finish(directory: &Path, copy: &Path) -> io::Result<()> {
-    for path in [&copy.join("conf"), copy, directory] {
-        sync_path(path)?;
-    }
+/// Puts the settings of `copy` and the names of its files on stable storage.
+pub(super) fn settle(directory: &Path, copy: &Path) -> io::Result<()> {
+    [&copy.join("conf"), copy, directory].into_iter().try_for_each(sync_path)
+}
+
+/// Makes `copy`, which is settled and whose log is on stable storage, the one in use.
+pub(super) fn finish(copy: &Path) -> io::Result<()> {
     File::create(copy.join(WHOLE))?.sync_all()?;
     sync_path(copy)
 }

@@ -13,6 +13,7 @@ use super::copies;
 use super::durable::DurableLog;
 use super::recovery::{Recovered, recover};
 use super::syncs_file::{SYNCS_KEY, SyncsFile};
+use super::usage::{USAGE_KEY, Usage};
 use crate::storage::directory::{Directory, Role, check_last_space, check_space, io_error, sync_path};
 use crate::storage::injected;
 use crate::storage::jobs::kv::{Kv, Value, scan_bounds};
@@ -54,11 +55,12 @@ pub(super) struct OpenLog {
     /// After `db`, so that it is dropped after it.
     log: SyncedLog,
     syncs: Mutex<u64>,
+    pub usage: Usage,
 }
 
 impl OpenLog {
-    pub fn of(Recovered { db, log, durable, syncs_file, syncs, .. }: Recovered) -> Self {
-        Self { db, log: SyncedLog { file: log, durable, syncs_file }, syncs: Mutex::new(syncs) }
+    pub fn of(Recovered { db, log, durable, syncs_file, syncs, usage, .. }: Recovered) -> Self {
+        Self { db, log: SyncedLog { file: log, durable, syncs_file }, syncs: Mutex::new(syncs), usage }
     }
 
     pub fn length(&self) -> io::Result<u64> {
@@ -68,6 +70,7 @@ impl OpenLog {
     pub fn sync(&self) -> sled::Result<()> {
         let mut count = self.syncs.lock();
         *count += 1;
+        self.db.insert(USAGE_KEY, self.usage.to_stored())?;
         self.db.insert(SYNCS_KEY, &count.to_be_bytes())?;
         self.db.flush()?;
         injected("storage::sync")?;
@@ -77,11 +80,14 @@ impl OpenLog {
         Ok(self.log.syncs_file.synced(*count)?)
     }
 
-    fn set(&self, key: &[u8], value: Option<Value>) -> sled::Result<()> {
-        match value {
-            Some(value) => self.db.insert(key, value).map(drop),
-            None => self.db.remove(key).map(drop),
-        }
+    pub fn set(&self, key: &[u8], value: Option<Value>) -> sled::Result<()> {
+        let length = value.as_ref().map(|value| value.len());
+        let old = match value {
+            Some(value) => self.db.insert(key, value)?,
+            None => self.db.remove(key)?,
+        };
+        self.usage.count(key, old.map(|old| old.len()), length);
+        Ok(())
     }
 }
 
@@ -199,6 +205,11 @@ impl Kv for SledDatabase {
         check_last_space(&self.directory.path, self.options.min_free_bytes)
     }
 
+    fn is_wasteful(&self) -> bool {
+        let current = &self.logs.read().current;
+        current.length().is_ok_and(|length| current.usage.is_wasteful(length))
+    }
+
     fn rewrite(&self, stop: &AtomicBool) -> Result<()> {
         self.rewrite_files(stop)
     }
@@ -242,6 +253,31 @@ mod tests {
                 assert!(message.contains("is damaged"), "{message}");
             }
         }
+    }
+
+    #[test]
+    fn what_is_live_is_known_after_a_restart_and_a_rewrite_gives_the_rest_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let keys =
+            |range: std::ops::Range<u32>| range.map(|number| [&b"k"[..], &number.to_be_bytes()].concat());
+        let remove =
+            |database: &SledDatabase, range| keys(range).for_each(|key| database.set(&key, None).unwrap());
+        let database = open(dir.path()).unwrap();
+        keys(0..10_000).for_each(|key| database.set(&key, Some(vec![7; 4000].into())).unwrap());
+        database.sync().unwrap();
+        drop(database);
+
+        let database = open(dir.path()).unwrap();
+        remove(&database, 0..10);
+        assert!(!database.is_wasteful());
+        // This keeps a record in most parts of the file.
+        (0..100).for_each(|hundred| remove(&database, hundred * 100..hundred * 100 + 99));
+        assert!(database.is_wasteful());
+
+        database.rewrite(&AtomicBool::new(false)).unwrap();
+        assert!(!database.is_wasteful());
+        assert!(database.logs.read().current.length().unwrap() < 4 << 20);
+        assert_eq!(database.scan(b"k", None, usize::MAX).unwrap().len(), 100);
     }
 
     #[test]

@@ -9,3 +9,4 @@ pub(crate) mod recovery;
 mod rewrite;
 pub(crate) mod segment;
 mod syncs_file;
+mod usage;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::durable::DurableLog;
 use super::syncs_file::{Expected, SYNCS_KEY, SyncsFile};
+use super::usage::{USAGE_KEY, Usage};
 use super::{audit, copies};
 use crate::storage::directory::{
     DRAFT, Directory, Role, SALVAGE, SALVAGED, io_error, remove_files, sync_path,
@@ -19,9 +20,6 @@ use crate::support::error::{Error, Result, catch_panic};
 /// sled's background threads hold its file lock for a moment after a drop.
 const REOPEN_PATIENCE: Duration = Duration::from_secs(10);
 const CACHE_BYTES: u64 = 16 << 20;
-/// sled's background thread reclaims one segment in each round, and nearly every segment needs that. At its default of
-/// two rounds a second, a few hundred jobs a second grow the file to many times its data. Each round has an fsync.
-const CLEANING_INTERVAL_MS: u64 = 50;
 
 pub(super) struct Recovered {
     pub db: sled::Db,
@@ -31,6 +29,7 @@ pub(super) struct Recovered {
     pub durable: DurableLog,
     pub syncs_file: SyncsFile,
     pub syncs: u64,
+    pub usage: Usage,
 }
 
 pub(super) fn recover(directory: &Directory) -> Result<Recovered> {
@@ -141,18 +140,19 @@ pub(super) fn open(directory: &Directory, files: &Path) -> Result<Recovered> {
     // After a kill, the log's end may be in memory only, and sled is about to build on it.
     log.sync_data().map_err(failed)?;
     let syncs_file = SyncsFile::open(files).map_err(failed)?;
+    let length = log.metadata().map_err(failed)?.len();
     let db = start(directory, files)?;
-    let found = catch_panic(|| db.get(SYNCS_KEY)).map_err(|panic| directory.damaged(panic))?;
-    let found = found.map_err(|error| directory.damaged(error))?;
-    let syncs = found.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes);
-    Ok(Recovered { db, files: files.to_owned(), log, durable, syncs_file, syncs })
+    let read = |key: &[u8]| {
+        let found = catch_panic(|| db.get(key)).map_err(|panic| directory.damaged(panic))?;
+        found.map_err(|error| directory.damaged(error))
+    };
+    let syncs = read(SYNCS_KEY)?.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes);
+    let usage = Usage::from_stored(read(USAGE_KEY)?.as_deref(), length);
+    Ok(Recovered { db, files: files.to_owned(), log, durable, syncs_file, syncs, usage })
 }
 
 fn start(directory: &Directory, files: &Path) -> Result<sled::Db> {
-    let config = sled::Config::new()
-        .path(files)
-        .cache_capacity(CACHE_BYTES)
-        .flush_every_ms(Some(CLEANING_INTERVAL_MS));
+    let config = sled::Config::new().path(files).cache_capacity(CACHE_BYTES);
     let started = Instant::now();
     loop {
         match catch_panic(|| config.open()).map_err(|panic| directory.damaged(panic))? {

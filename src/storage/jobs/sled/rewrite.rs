@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::database::{OpenLog, SledDatabase};
 use super::syncs_file::SYNCS_KEY;
+use super::usage::USAGE_KEY;
 use super::{copies, recovery};
 use crate::storage::directory::{check_last_space, check_space, io_error};
 use crate::storage::jobs::kv::Value;
@@ -22,9 +23,12 @@ impl SledDatabase {
     pub(super) fn rewrite_files(&self, stop: &AtomicBool) -> Result<()> {
         let directory = &self.directory.path;
         let failed = |error| io_error(directory, &error);
-        // sled can hang on a full disk, and the copy is no larger than the log.
-        let length = self.logs.read().current.length().map_err(failed)?;
-        check_space(directory, length.saturating_mul(2))?;
+        // sled can hang on a full disk.
+        let room = {
+            let current = &self.logs.read().current;
+            current.usage.room_to_copy(current.length().map_err(failed)?)
+        };
+        check_space(directory, room)?;
 
         let copy = copies::begin(directory).map_err(failed)?;
         let copied = self.fill(&copy, stop).and_then(|()| self.take_over(&copy));
@@ -53,25 +57,29 @@ impl SledDatabase {
             check_last_space(copy, self.options.min_free_bytes)?;
             after = Bound::Excluded(last);
         }
-        // This leaves little for the sync that holds everything else up.
-        self.guarded(|| successor.sync())
+        // This leaves little for the syncs that hold everything else up.
+        self.guarded(|| successor.sync())?;
+        copies::settle(&self.directory.path, copy).map_err(|error| io_error(&self.directory.path, &error))
     }
 
     /// Returns the last key that it has copied, or `None` at the end.
     fn copy_some(&self, after: Bound<Value>, successor: &OpenLog) -> Result<Option<Value>> {
         let logs = self.logs.write();
+        let started = Instant::now();
         let last = self.guarded(|| {
             let mut last = None;
             for entry in logs.current.db.range((after, Bound::Unbounded)).take(STEP) {
                 let (key, value) = entry?;
-                if key != SYNCS_KEY {
-                    successor.db.insert(&key, value)?;
+                if key != SYNCS_KEY && key != USAGE_KEY {
+                    successor.set(&key, Some(value))?;
                 }
                 last = Some(key);
             }
             Ok(last)
         });
         parking_lot::RwLockWriteGuard::unlock_fair(logs);
+        // The jobs get half of the time. Without a pause, they would get one read or write for each step.
+        std::thread::sleep(started.elapsed());
         last
     }
 
@@ -81,7 +89,7 @@ impl SledDatabase {
         let Some(successor) = &mut logs.other else { return Ok(()) };
         self.guarded(|| {
             successor.sync()?;
-            Ok(copies::finish(&self.directory.path, copy)?)
+            Ok(copies::finish(copy)?)
         })?;
         std::mem::swap(&mut logs.current, successor);
         Ok(())
