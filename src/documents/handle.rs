@@ -268,7 +268,7 @@ impl Documents {
     }
 
     /// Fails if the store has, or if its disk is nearly full.
-    #[cfg(any(feature = "http", feature = "kafka"))]
+    #[cfg(feature = "http")]
     pub(crate) fn health(&self) -> Result<()> {
         self.store()?.check_space()
     }

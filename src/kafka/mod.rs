@@ -1,5 +1,10 @@
 //! Kafka in, Kafka out, exactly once, on any number of instances. `docs/internals.md` describes the protocol.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "only the commands check, export and redrive")
+)]
+
 mod client;
 pub(crate) mod dead_letters;
 mod delivery;

@@ -32,15 +32,17 @@ pub use self::document::outcome::{Change, Outcome, Output};
 pub(crate) use self::document::time_scale::{Moment, TimeScale};
 #[cfg(feature = "files")]
 pub(crate) use self::document::{change::ChangeKind, fields::Fetch};
+#[cfg(feature = "files")]
+pub(crate) use self::job::content::Aspects;
 pub(crate) use self::job::content::{Content, Present};
 pub use self::job::event::JobEvent;
 pub use self::job::key::PageCounts;
 pub(crate) use self::job::key::{Doubt, KeyState, Receipt};
+#[cfg(any(feature = "files", feature = "postgres"))]
+pub(crate) use self::job::new_job::Fence;
 pub use self::job::new_job::{Accepted, NewJob};
 pub(crate) use self::job::new_job::{Intent, milliseconds};
 pub(crate) use self::job::queue::QueueName;
 pub(crate) use self::job::record::KeyVersion;
 pub use self::job::record::{Id, Job, JobRecord, JobState, Status};
 pub use self::job::search::{Field, FieldValue, Filter, FindOperator, Searchable};
-#[cfg(feature = "files")]
-pub(crate) use self::job::{content::Aspects, new_job::Fence};

@@ -1,5 +1,7 @@
 //! What a Kafka pipeline is doing, in plain types that a build without Kafka has too.
 
+#![cfg_attr(not(feature = "http"), allow(dead_code, reason = "only the routes read a report"))]
+
 pub(crate) struct PipelineReport {
     /// `joining`, `restoring`, `running` or `stalled`.
     pub phase: &'static str,

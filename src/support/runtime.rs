@@ -59,7 +59,7 @@ impl Runtime {
     }
 
     /// Runs `work` on the system, for as long as the returned future is kept.
-    #[cfg(any(feature = "files", feature = "postgres"))]
+    #[cfg(feature = "files")]
     pub async fn attach<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
