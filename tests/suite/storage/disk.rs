@@ -127,6 +127,8 @@ fn the_space_of_jobs_that_are_gone_is_given_back() {
         acknowledged.job(&web, 9).unwrap();
         (megabytes(&daemon) < 33).then_some(())
     });
+    // Under so light a load, sled would shrink the first file by itself in the end.
+    assert!(!daemon.sandbox.path("data/jobs/db").exists(), "the file has not been rewritten");
     daemon.start();
     acknowledged.assert_kept(&daemon.web());
 }
